@@ -1,0 +1,106 @@
+"""The Model Context Protocol toolkit for Trio."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._errors import (
+    ConfigError,
+    ConnectionLost,
+    Declined,
+    HttpStatusError,
+    McpError,
+    ProtocolError,
+    RemoteError,
+    RequestTimeout,
+    ToolError,
+    TransportError,
+)
+from ._version import __version__
+
+# A program pays only for what it uses: a stdio client never imports httpx, nor a server the client.
+_HOMES = {
+    "open_bridge": "_bridge",
+    "load_config": "_client.config",
+    "Group": "_client.group",
+    "open_mcp_group": "_client.group",
+    "ToolRegistry": "_client.registry",
+    "Session": "_client.session",
+    "open_mcp_session": "_client.connect",
+    "Principal": "_rpc.interfaces",
+    "Limits": "_rpc.limits",
+    "Context": "_server.context",
+    "InputRequired": "_server.inputs",
+    "Question": "_server.inputs",
+    "ServerRequest": "_server.middleware",
+    "Server": "_server.server",
+    "Stdio": "_transports.child",
+    "serve_http": "_transports.http.host",
+    "Http": "_transports.http.targets",
+    "Sse": "_transports.http.targets",
+    "serve_stdio": "_transports.stdio",
+    "serve_stream": "_transports.streams",
+}
+
+if TYPE_CHECKING:
+    from ._bridge import open_bridge
+    from ._client.config import load_config
+    from ._client.connect import open_mcp_session
+    from ._client.group import Group, open_mcp_group
+    from ._client.registry import ToolRegistry
+    from ._client.session import Session
+    from ._rpc.interfaces import Principal
+    from ._rpc.limits import Limits
+    from ._server.context import Context
+    from ._server.inputs import InputRequired, Question
+    from ._server.middleware import ServerRequest
+    from ._server.server import Server
+    from ._transports.child import Stdio
+    from ._transports.http.host import serve_http
+    from ._transports.http.targets import Http, Sse
+    from ._transports.stdio import serve_stdio
+    from ._transports.streams import serve_stream
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return value
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "ConfigError",
+    "ConnectionLost",
+    "Context",
+    "Declined",
+    "Group",
+    "Http",
+    "HttpStatusError",
+    "InputRequired",
+    "Limits",
+    "McpError",
+    "Principal",
+    "ProtocolError",
+    "Question",
+    "RemoteError",
+    "RequestTimeout",
+    "Server",
+    "ServerRequest",
+    "Session",
+    "Sse",
+    "Stdio",
+    "ToolError",
+    "ToolRegistry",
+    "TransportError",
+    "__version__",
+    "load_config",
+    "open_bridge",
+    "open_mcp_group",
+    "open_mcp_session",
+    "serve_http",
+    "serve_stdio",
+    "serve_stream",
+]

@@ -1,0 +1,39 @@
+"""Newline-delimited messages, as stdio and other byte streams carry them."""
+
+import re
+from itertools import islice
+
+from .buffer import Frame, MessageBuffer
+from .jsonrpc import BadMessage, decode_message
+
+_MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|method|params|result|error)"')
+
+
+class LineFramer:
+    """Splits a byte stream into lines, and skips the blank ones."""
+
+    def __init__(self, max_size: int) -> None:
+        self._max_size = max_size
+        self._partial = MessageBuffer(max_size)
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        partial = self._partial
+        *lines, rest = chunk.split(b"\n") if b"\n" in chunk else (chunk,)
+        frames: list[Frame | None] = []
+        for line in lines:
+            if partial.size or len(line) > self._max_size:
+                frames += partial.add(line), partial.finish()
+            else:
+                frames.append(line)
+        if rest:
+            frames.append(partial.add(rest))
+        return [frame for frame in frames if frame and frame != b"\r"]
+
+
+def find_message(line: bytes) -> int | None:
+    """Where a message starts, in a line that begins with noise: a banner that lacked its newline."""
+    for start in islice(_MESSAGE_START.finditer(line, 1), 8):
+        rest = line[start.start() :]
+        if b'"jsonrpc"' in rest and not isinstance(decode_message(rest), BadMessage):
+            return start.start()
+    return None
