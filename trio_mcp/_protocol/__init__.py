@@ -1,0 +1,1 @@
+"""What MCP messages mean: structs, revisions and mirrored headers. Nothing here does I/O."""

@@ -1,0 +1,97 @@
+"""The blocks that tool results, prompts and sampling messages are made of."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from msgspec import field
+
+from .base import Annotations, Icon, JsonObject, WithMeta, written_list
+from .resources import ResourceContents
+
+
+class _Block(WithMeta, tag_field="type", kw_only=True):
+    annotations: Annotations | None = None
+
+
+class TextContent(_Block, tag="text"):
+    """Text."""
+
+    type: ClassVar[str] = "text"
+    text: str
+
+
+class ImageContent(_Block, tag="image"):
+    """An image. `data` is base64 only on the wire."""
+
+    type: ClassVar[str] = "image"
+    data: bytes
+    mime_type: str
+
+
+class AudioContent(_Block, tag="audio"):
+    """Sound. `data` is base64 only on the wire."""
+
+    type: ClassVar[str] = "audio"
+    data: bytes
+    mime_type: str
+
+
+class ResourceLink(_Block, tag="resource_link"):
+    """A resource that the client may read."""
+
+    type: ClassVar[str] = "resource_link"
+    uri: str
+    name: str
+    title: str | None = None
+    description: str | None = None
+    mime_type: str | None = None
+    size: int | None = None
+    icons: list[Icon] | None = None
+
+
+class EmbeddedResource(_Block, tag="resource"):
+    """A resource, with its contents."""
+
+    type: ClassVar[str] = "resource"
+    resource: ResourceContents
+
+
+class UnknownContent(_Block, tag="trio-mcp/unknown"):
+    """A block of a type that this version does not know. `raw` is the whole block, as it came."""
+
+    raw: JsonObject
+
+    @property
+    def type(self) -> str:
+        return str(self.raw.get("type"))
+
+
+Content = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | UnknownContent
+
+
+class ToolUseContent(_Block, tag="tool_use"):
+    """In sampling: the model asks for a tool."""
+
+    type: ClassVar[str] = "tool_use"
+    id: str
+    name: str
+    input: JsonObject
+
+
+class ToolResultContent(_Block, tag="tool_result"):
+    """In sampling: what that tool returned."""
+
+    type: ClassVar[str] = "tool_result"
+    tool_use_id: str
+    content: list[Content] = field(default_factory=written_list)
+    structured_content: Any = None
+    is_error: bool = False
+
+
+SamplingContent = (
+    TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent | UnknownContent
+)
+
+
+def text_of(blocks: Iterable[object]) -> str:
+    return "\n".join(block.text for block in blocks if isinstance(block, TextContent))

@@ -1,0 +1,52 @@
+"""The params of notifications: progress, logs, changes and cancellation."""
+
+from typing import Any, Literal, get_args
+
+from msgspec import Struct, field
+
+from .._wire.jsonrpc import RequestId
+from .base import Model, WithMeta
+from .names import ChangeKind
+
+LogLevel = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+LOG_LEVELS: tuple[LogLevel, ...] = get_args(LogLevel)
+
+
+class Progress(WithMeta):
+    """How far a call has come."""
+
+    progress: float
+    total: float | None = None
+    message: str | None = None
+    progress_token: RequestId | None = None
+
+
+class LogMessage(WithMeta):
+    """A server's log entry. `data` is any JSON value, and most often a string."""
+
+    level: LogLevel
+    data: Any = field(default_factory=lambda: None)
+    logger: str | None = None
+
+
+class Cancelled(Model):
+    """The params of `notifications/cancelled`."""
+
+    request_id: RequestId
+    reason: str | None = None
+
+
+class SubscriptionFilter(Model):
+    """The changes that a `subscriptions/listen` request wants, or that the server grants."""
+
+    tools_list_changed: bool = False
+    prompts_list_changed: bool = False
+    resources_list_changed: bool = False
+    resource_subscriptions: list[str] = []
+
+
+class Change(Struct, frozen=True):
+    """The list of `"tools"`, `"prompts"` or `"resources"` changed, or the `"resource"` at `uri` did."""
+
+    kind: ChangeKind
+    uri: str | None = None

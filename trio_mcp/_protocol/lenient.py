@@ -1,0 +1,71 @@
+"""Reading what loose peers write. Repairs run only after the strict decode has failed."""
+
+import binascii
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar, overload
+
+import msgspec
+from msgspec import Raw, inspect
+
+from .._errors import ProtocolError
+from .._wire.codec import PLAIN, Codec
+from .content import UnknownContent
+
+T = TypeVar("T")
+
+_type_info = lru_cache(256)(inspect.type_info)
+
+
+@overload
+def read(data: Raw | bytes, type: type[T], what: str, codec: Codec = PLAIN) -> T: ...
+@overload
+def read(data: Raw | bytes, type: Any, what: str, codec: Codec = PLAIN) -> Any: ...
+def read(data: Raw | bytes, type: Any, what: str, codec: Codec = PLAIN) -> Any:
+    """`data` as a `type`, or a `ProtocolError` that says `what` was malformed.
+
+    Null stands for an absent field, 1.0 for 1, and an unknown block becomes `UnknownContent`.
+    """
+    try:
+        try:
+            return codec.decode(data, type)
+        except msgspec.ValidationError:
+            return codec.decode(PLAIN.encode(_repair(PLAIN.decode(data), _type_info(type))), type)
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"malformed {what}: {error}") from None
+
+
+def _repair(value: Any, info: inspect.Type) -> Any:
+    match info, value:
+        case inspect.UnionType(), _:
+            return _repair_union(value, info.types)
+        case inspect.StructType(), dict():
+            for field in info.fields:
+                if value.get(field.encode_name) is not None:
+                    value[field.encode_name] = _repair(value[field.encode_name], field.type)
+                elif not field.required:
+                    value.pop(field.encode_name, None)
+        case inspect.ListType(), list():
+            return [_repair(item, info.item_type) for item in value]
+        case inspect.DictType(), dict():
+            return {key: _repair(item, info.value_type) for key, item in value.items()}
+        case inspect.IntType(), float() if value.is_integer():
+            return int(value)
+        case inspect.BytesType(), str():
+            # Line-wrapped, unpadded or URL-safe base64.
+            with suppress(ValueError):
+                plain = "".join(value.split()).replace("-", "+").replace("_", "/")
+                return binascii.a2b_base64(plain + "=" * (-len(plain) % 4), strict_mode=True)
+    return value
+
+
+def _repair_union(value: Any, options: tuple[inspect.Type, ...]) -> Any:
+    tagged = [option for option in options if isinstance(option, inspect.StructType) and option.tag]
+    if tagged and isinstance(value, dict):
+        for struct in tagged:
+            if value.get(struct.tag_field) == struct.tag:
+                return _repair(value, struct)
+        return UnknownContent(value) if tagged[-1].cls is UnknownContent else value
+    for option in options:
+        value = _repair(value, option)
+    return value

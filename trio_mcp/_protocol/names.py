@@ -1,0 +1,26 @@
+"""Error codes, `_meta` keys and tables of methods that both sides need."""
+
+from typing import Final, Literal
+
+RESOURCE_NOT_FOUND = -32002  # handshake era only; INVALID_PARAMS since
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+# Ours, so outside the range that JSON-RPC and MCP reserve.
+LIMIT_REACHED = -31000
+
+META_VERSION: Final = "io.modelcontextprotocol/protocolVersion"
+META_CLIENT_INFO: Final = "io.modelcontextprotocol/clientInfo"
+META_CAPABILITIES: Final = "io.modelcontextprotocol/clientCapabilities"
+META_LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
+META_SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
+META_SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
+
+ChangeKind = Literal["tools", "prompts", "resources", "resource"]
+
+CHANGE_METHODS: dict[ChangeKind, str] = {
+    "tools": "notifications/tools/list_changed",
+    "prompts": "notifications/prompts/list_changed",
+    "resources": "notifications/resources/list_changed",
+    "resource": "notifications/resources/updated",
+}

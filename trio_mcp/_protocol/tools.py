@@ -1,0 +1,98 @@
+"""Tools and their results."""
+
+from functools import lru_cache
+from typing import Any, ClassVar, TypeVar, overload
+
+import msgspec
+from msgspec import field
+
+from .._errors import McpError, ProtocolError, ToolError
+from .._wire.codec import PLAIN, Codec
+from .base import Described, JsonObject, Model, Page, Result, written_list
+from .content import Content, text_of
+
+T = TypeVar("T")
+
+
+class ToolAnnotations(Model):
+    """What the server says of a tool's behaviour. Trust it no more than the server."""
+
+    title: str | None = None
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+
+class Tool(Described):
+    """A function that a model may call, described by JSON Schemas."""
+
+    name: str
+    input_schema: JsonObject
+    output_schema: JsonObject | None = None
+    annotations: ToolAnnotations | None = None
+
+
+class ListToolsResult(Page):
+    """A page of tools."""
+
+    tools: list[Tool] = field(default_factory=written_list)
+
+
+class CallToolResult(Result, dict=True):
+    """What a tool returned. A tool's own failure is a result too, with `is_error` set."""
+
+    content: list[Content] = field(default_factory=written_list)
+    structured_content: Any = None
+    is_error: bool = False
+
+    # The name and codec of the session that received it; not a field, so never on the wire.
+    _origin: ClassVar[tuple[str | None, Codec]] = (None, PLAIN)
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined by newlines."""
+        return text_of(self.content)
+
+    @overload
+    def parse(self, type: type[T]) -> T: ...
+    @overload
+    def parse(self, type: Any) -> Any: ...
+    def parse(self, type: Any) -> Any:
+        """The structured content, or else the text read as JSON, as any type that msgspec can decode.
+
+        Servers wrap a value that is no object as `{"result": value}`; that is undone.
+        Raises `ToolError` for an error result, and `ProtocolError` if the value does not fit.
+        """
+        server, codec = self._origin
+        error: McpError
+        if self.is_error:
+            error = ToolError(self.text or "The tool failed.", result=self)
+        else:
+            try:
+                return self._convert(type, codec)
+            except (msgspec.DecodeError, RecursionError) as problem:
+                name = getattr(type, "__name__", type)
+                error = ProtocolError(f"the tool's result is not a valid {name}: {problem}", result=self)
+        error.server = server
+        raise error
+
+    def _convert(self, type: Any, codec: Codec) -> Any:
+        value = self.structured_content
+        if value is None:
+            return self.text if type is str else codec.decode(self.text.encode(), type)
+        if isinstance(value, dict) and value.keys() == {"result"} and not _takes_result_key(type):
+            value = value["result"]
+        return msgspec.convert(value, type, str_keys=True, dec_hook=codec.dec_hook)
+
+
+@lru_cache(256)
+def _takes_result_key(type: Any) -> bool:
+    inspect = msgspec.inspect
+    info = inspect.type_info(type)
+    info = getattr(info, "type", info) if isinstance(info, inspect.Metadata) else info
+    return any(
+        isinstance(option, inspect.AnyType | inspect.DictType)
+        or any(member.encode_name == "result" for member in getattr(option, "fields", ()))
+        for option in getattr(info, "types", [info])
+    )
