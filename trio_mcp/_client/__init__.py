@@ -1,0 +1,1 @@
+"""The client side: sessions, and groups of them."""

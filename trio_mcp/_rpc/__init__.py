@@ -1,0 +1,1 @@
+"""Exchanges: request matching, cancellation and timeouts, whatever carries them."""

@@ -1,0 +1,74 @@
+"""The peer's requests: each is answered in a cancel scope that its id can reach."""
+
+import logging
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from .._errors import RemoteError
+from .._protocol.events import Cancelled
+from .._protocol.names import LIMIT_REACHED
+from .._wire.codec import PLAIN
+from .._wire.jsonrpc import INTERNAL_ERROR, Notification, Request, RequestId, Response
+from .interfaces import Envelope, Peer
+
+logger = logging.getLogger("trio_mcp")
+
+CANCELLED = "notifications/cancelled"
+
+
+def cancellation(id: RequestId) -> Notification:
+    return Notification(CANCELLED, msgspec.Raw(PLAIN.encode(Cancelled(id))))
+
+
+def cancelled_id(notification: Notification) -> RequestId | None:
+    """The request that a cancellation names. The specification has malformed ones ignored."""
+    with suppress(msgspec.DecodeError):
+        return PLAIN.decode(notification.params, Cancelled).request_id
+    return None
+
+
+def too_many_requests(request: Request, limit: int) -> Response:
+    return Response.failure(request.id, LIMIT_REACHED, f"more than max_requests ({limit}) are in flight")
+
+
+async def answer(handler: Peer, request: Request, back: Peer, envelope: Envelope) -> Response:
+    """The handler's response, whatever it raises. Only a `RemoteError` is shown to the peer."""
+    try:
+        return await handler.request(request, back, envelope)
+    except RemoteError as error:
+        return Response.failure(request.id, error.code, error.message, error.data)
+    except Exception:
+        logger.exception("The handler of %r failed", request.method)
+        return Response.failure(request.id, INTERNAL_ERROR, "Internal error")
+
+
+class Inbound:
+    """The requests of one peer that are being answered."""
+
+    def __init__(self) -> None:
+        self._scopes: dict[RequestId, trio.CancelScope] = {}
+
+    def admit(self, request: Request) -> trio.CancelScope:
+        """Call this in the order of arrival, so that a cancellation cannot overtake its request."""
+        scope = self._scopes[request.id] = trio.CancelScope()
+        return scope
+
+    async def run(
+        self, scope: trio.CancelScope, handler: Peer, request: Request, back: Peer, envelope: Envelope
+    ) -> Response | None:
+        """Answer an admitted request. None if it was cancelled, for then no response may be sent."""
+        try:
+            with scope:
+                if not scope.cancel_called:
+                    response = await answer(handler, request, back, envelope)
+        finally:
+            # A careless peer may have used the id again meanwhile.
+            if self._scopes.get(request.id) is scope:
+                del self._scopes[request.id]
+        return None if scope.cancel_called else response
+
+    def cancel(self, id: RequestId | None) -> None:
+        if id in self._scopes:
+            self._scopes[id].cancel()

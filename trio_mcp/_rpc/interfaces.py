@@ -1,0 +1,190 @@
+"""The contracts between sessions, servers and transports. `trio_mcp.abc` exports them."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from types import MappingProxyType
+from typing import Any, Protocol
+
+import trio
+from msgspec import Struct
+
+from .._errors import ConnectionLost, McpError, Undelivered
+from .._protocol.revisions import Revision
+from .._wire.buffer import Frame
+from .._wire.jsonrpc import Notification, Request, Response
+from .limits import Limits
+
+Report = Callable[[McpError], None]
+"""Takes an error that belongs to no call."""
+
+
+class Principal(Struct, frozen=True):
+    """Who made a request, as a token verifier found. State is bound to `identity`."""
+
+    subject: str
+    issuer: str | None = None
+    client_id: str | None = None
+    scopes: frozenset[str] = frozenset()
+    claims: Mapping[str, Any] = {}
+
+    @property
+    def identity(self) -> tuple[str | None, str | None, str]:
+        """What stays the same when the token is renewed."""
+        return self.issuer, self.client_id, self.subject
+
+    def __repr__(self) -> str:
+        return f"Principal({self.subject!r}, issuer={self.issuer!r}, client_id={self.client_id!r})"
+
+
+class Envelope(Struct, frozen=True):
+    """What travels beside a message, on transports that have room for it.
+
+    Attributes:
+        headers: HTTP headers, with names in lower case: those to add, or those that came.
+        principal: On a server, the authenticated caller.
+        mirrored: On a server, the message came by Streamable HTTP, so its mirrored headers must match.
+    """
+
+    headers: Mapping[str, str] = MappingProxyType({})
+    principal: Principal | None = None
+    mirrored: bool = False
+
+    def __repr__(self) -> str:
+        return f"Envelope(headers={list(self.headers)}, principal={self.principal})"
+
+
+BARE = Envelope()
+
+
+class Peer(Protocol):
+    """One side of an exchange: a connection to the other end, or the local code that answers it."""
+
+    async def request(self, request: Request, back: "Peer", envelope: Envelope = BARE, /) -> Response:
+        """Carry out one exchange, in the caller's task. Messages related to it go to `back`.
+
+        Related notifications arrive in order, before this returns. Cancelling the caller cancels the
+        work at the other end. If no response can be had, this raises an `McpError`. Local code
+        may raise `RemoteError` in place of returning an error response.
+        """
+
+    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        """Pass on a notification. Local code must return promptly, unless it is an exchange's `back`."""
+
+
+class Connection(Peer, ABC):
+    """A client's line to a server, from `Transport.connect` until it is lost or the block ends.
+
+    Attributes:
+        lost: Why it ended, once it has. It never recovers: the session opens another.
+        mirrors_headers: Stateless requests must repeat parts of their body in the envelope.
+        predates_discovery: The transport is older than `server/discover`, so that is not tried unasked.
+    """
+
+    mirrors_headers = False
+    predates_discovery = False
+
+    def __init__(self) -> None:
+        self.lost: ConnectionLost | None = None
+        self._ended = trio.Event()
+
+    def lose(self, error: ConnectionLost) -> None:
+        """Mark the connection as ended. The first cause stands."""
+        if self.lost is None:
+            self.lost = error
+            self._ended.set()
+
+    def check_open(self) -> None:
+        """Raises `Undelivered` once the connection is lost. Call it before sending."""
+        if self.lost is not None:
+            raise Undelivered(
+                self.lost.args[0],
+                command=self.lost.command,
+                returncode=self.lost.returncode,
+                stderr=self.lost.stderr,
+            )
+
+    async def wait_lost(self) -> ConnectionLost:
+        """Wait for the end, and return a copy of its cause."""
+        await self._ended.wait()
+        assert self.lost is not None
+        return copy.copy(self.lost)
+
+    def agree(self, revision: Revision) -> None:
+        """Called once the revision is known, before `notifications/initialized`."""
+
+    async def wait_listening(self) -> None:
+        """Wait until messages that belong to no exchange can arrive, or it is clear that none will."""
+
+
+class Transport(ABC):
+    """A way to reach a server. `open_mcp_session` takes one as its target.
+
+    Attributes:
+        reconnects: `connect` may be called again after a connection is lost.
+    """
+
+    reconnects = True
+
+    @abstractmethod
+    def connect(
+        self, handler: Peer, limits: Limits, report: Report
+    ) -> AbstractAsyncContextManager[Connection]:
+        """Open a connection. `handler` takes the server's messages that belong to no exchange.
+
+        Entering raises `TransportError` if it cannot. Losing the connection never cancels the block.
+        Leaving fails the calls in flight with `ConnectionLost` and frees everything, in bounded time,
+        under cancellation too.
+        """
+
+
+class Pipe(ABC):
+    """Messages in both directions, in order: the least that a transport has to provide.
+
+    One task sends and one receives. Both raise `ConnectionLost` once the pipe has ended.
+    """
+
+    @abstractmethod
+    async def send(self, frames: Sequence[bytes]) -> None:
+        """Send these messages, in one write if possible."""
+
+    @abstractmethod
+    async def receive(self) -> Sequence[Frame]:
+        """Wait for input, and return the messages that it completes."""
+
+    def send_nowait(self, frame: bytes) -> bytes | None:
+        """Optional: send without waiting. Returns what is left for `send`, or None if all of it went."""
+        return frame
+
+
+class Handler(Peer, Protocol):
+    """A server's side of one client's connection or session."""
+
+    @property
+    def revision(self) -> Revision | None:
+        """What `initialize` agreed on, once it has."""
+
+    def close(self) -> None:
+        """No more requests will come: end the subscriptions. Calls in flight go on. Idempotent."""
+
+
+class Service(ABC):
+    """What transports serve. `Server` is one."""
+
+    limits: Limits
+
+    @abstractmethod
+    def running(self) -> AbstractAsyncContextManager[object]:
+        """Every transport holds this while it serves. Blocks may overlap in any order."""
+
+    @abstractmethod
+    def accept(self, client: Peer | None) -> Handler:
+        """A handler for one connection or session. `client` takes messages that belong to no exchange.
+
+        With None, the handler keeps nothing between requests, so one serves any number of callers.
+        """
+
+    def required_scopes(self, request: Request) -> Collection[str]:
+        """The OAuth scopes that `request` needs, for HTTP to refuse it with a challenge beforehand."""
+        return ()

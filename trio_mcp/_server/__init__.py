@@ -1,0 +1,1 @@
+"""The server side: typed Python functions, offered to clients of every revision."""

@@ -1,0 +1,65 @@
+"""A server in this process, reached over memory channels and through the real codec."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+
+from .._errors import ConnectionLost
+from .._rpc.interfaces import Connection, Peer, Pipe, Report, Service, Transport
+from .._rpc.limits import Limits
+from .._rpc.pipes import connect_pipe, serve_pipe
+from .._rpc.tasks import open_background
+from .._wire.buffer import Frame, bounded
+
+_CLOSED = (trio.EndOfChannel, trio.BrokenResourceError, trio.ClosedResourceError)
+
+
+class _ChannelPipe(Pipe):
+    def __init__(
+        self,
+        outgoing: trio.MemorySendChannel[Sequence[bytes]],
+        incoming: trio.MemoryReceiveChannel[Sequence[bytes]],
+        limits: Limits,
+    ) -> None:
+        self._outgoing = outgoing
+        self._incoming = incoming
+        self._max_size = limits.max_message_size
+
+    async def send(self, frames: Sequence[bytes]) -> None:
+        try:
+            await self._outgoing.send(frames)
+        except _CLOSED:
+            raise ConnectionLost("the other side has closed") from None
+
+    def send_nowait(self, frame: bytes) -> bytes | None:
+        try:
+            self._outgoing.send_nowait((frame,))
+        except (trio.WouldBlock, *_CLOSED):
+            return frame
+        return None
+
+    async def receive(self) -> Sequence[Frame]:
+        try:
+            return [bounded(frame, self._max_size) for frame in await self._incoming.receive()]
+        except _CLOSED:
+            raise ConnectionLost("the other side has closed") from None
+
+
+class InProcess(Transport):
+    """Runs `service` for as long as the connection lasts."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    @asynccontextmanager
+    async def connect(self, handler: Peer, limits: Limits, report: Report) -> AsyncIterator[Connection]:
+        to_server, from_client = trio.open_memory_channel[Sequence[bytes]](1)
+        to_client, from_server = trio.open_memory_channel[Sequence[bytes]](1)
+        server_end = _ChannelPipe(to_client, from_client, self._service.limits)
+        client_end = _ChannelPipe(to_server, from_server, limits)
+        with to_server, from_client, to_client, from_server:
+            async with self._service.running(), open_background() as nursery:
+                nursery.start_soon(serve_pipe, self._service, server_end)
+                async with connect_pipe(client_end, handler, limits, report) as connection:
+                    yield connection

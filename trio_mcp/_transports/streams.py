@@ -1,0 +1,97 @@
+"""Messages as lines on a Trio stream."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+
+from .._errors import ConnectionLost
+from .._rpc.interfaces import Connection, Peer, Pipe, Report, Service, Transport
+from .._rpc.limits import Limits
+from .._rpc.pipes import connect_pipe, serve_pipe
+from .._wire.buffer import Frame
+from .._wire.lines import LineFramer
+
+_READ_SIZE = 65536
+_BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
+
+
+class StreamPipe(Pipe):
+    """A `Pipe` over the two halves of a byte stream."""
+
+    def __init__(self, reader: trio.abc.ReceiveStream, writer: trio.abc.SendStream, max_size: int) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._framer = LineFramer(max_size)
+        # Trio's own calls yield to the scheduler even when they need not wait: that halves the speed.
+        self._on_descriptors = os.name == "posix" and all(
+            isinstance(half, trio.lowlevel.FdStream) for half in (reader, writer)
+        )
+
+    async def send(self, frames: Sequence[bytes]) -> None:
+        try:
+            await self._writer.send_all(b"\n".join([*frames, b""]))
+        except _BROKEN as error:
+            raise await self.explain(error) from None
+
+    def send_nowait(self, frame: bytes) -> bytes | None:
+        if not self._on_descriptors or len(frame) > _READ_SIZE:
+            return frame
+        try:
+            sent = os.write(self._writer.fileno(), frame + b"\n")  # type: ignore[attr-defined]
+        except OSError:
+            return frame
+        return None if sent > len(frame) else frame[sent:]
+
+    async def receive(self) -> Sequence[Frame]:
+        try:
+            if self._on_descriptors:
+                await trio.lowlevel.wait_readable(self._reader)  # type: ignore[arg-type]
+                chunk = os.read(self._reader.fileno(), _READ_SIZE)  # type: ignore[attr-defined]
+            else:
+                chunk = bytes(await self._reader.receive_some(_READ_SIZE))
+        except BlockingIOError:
+            return ()
+        except (*_BROKEN, ValueError) as error:
+            raise await self.explain(error) from None
+        # The last message may lack its newline.
+        frames = self._framer.feed(chunk or b"\n")
+        if not chunk and not frames:
+            raise await self.explain(None)
+        return frames
+
+    async def explain(self, error: Exception | None) -> ConnectionLost:
+        """Why the stream ended: by `error`, or else in order."""
+        if error is None:
+            return ConnectionLost("the peer closed the stream")
+        return ConnectionLost(f"the stream broke: {error.__cause__ or error or type(error).__name__}")
+
+
+@asynccontextmanager
+async def _owning(stream: trio.abc.Stream, limits: Limits) -> AsyncIterator[Pipe]:
+    try:
+        yield StreamPipe(stream, stream, limits.max_message_size)
+    finally:
+        with trio.move_on_after(1, shield=True):
+            await stream.aclose()
+
+
+class StreamTransport(Transport):
+    """One connection over a stream that is already open, and that it closes."""
+
+    reconnects = False
+
+    def __init__(self, stream: trio.abc.Stream) -> None:
+        self._stream = stream
+
+    @asynccontextmanager
+    async def connect(self, handler: Peer, limits: Limits, report: Report) -> AsyncIterator[Connection]:
+        async with _owning(self._stream, limits) as pipe, connect_pipe(pipe, handler, limits, report) as line:
+            yield line
+
+
+async def serve_stream(server: Service, stream: trio.abc.Stream) -> None:
+    """Serve one client on `stream` until it leaves, then close the stream."""
+    async with _owning(stream, server.limits) as pipe, server.running():
+        await serve_pipe(server, pipe)

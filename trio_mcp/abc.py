@@ -1,0 +1,39 @@
+"""What it takes to write a transport. `trio_mcp.testing.check_transport` checks one."""
+
+from ._errors import Undelivered
+from ._protocol.revisions import Revision
+from ._rpc.interfaces import Connection, Envelope, Handler, Peer, Pipe, Report, Service, Transport
+from ._rpc.pipes import connect_pipe, serve_pipe
+from ._wire.buffer import Frame
+from ._wire.jsonrpc import (
+    BadMessage,
+    ErrorObject,
+    Notification,
+    Request,
+    Response,
+    decode_message,
+    encode_message,
+)
+
+__all__ = [
+    "BadMessage",
+    "Connection",
+    "Envelope",
+    "ErrorObject",
+    "Frame",
+    "Handler",
+    "Notification",
+    "Peer",
+    "Pipe",
+    "Report",
+    "Request",
+    "Response",
+    "Revision",
+    "Service",
+    "Transport",
+    "Undelivered",
+    "connect_pipe",
+    "decode_message",
+    "encode_message",
+    "serve_pipe",
+]
