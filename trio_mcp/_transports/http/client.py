@@ -1,0 +1,386 @@
+"""The client of Streamable HTTP, in both eras. Each request is a POST that runs in its caller's task."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from ..._errors import (
+    HttpStatusError,
+    McpError,
+    ProtocolError,
+    RequestTimeout,
+    TransportError,
+)
+from ..._protocol.headers import SESSION_HEADER, VERSION_HEADER
+from ..._protocol.names import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
+from ..._protocol.revisions import Revision
+from ..._rpc.inbound import CANCELLED, cancellation
+from ..._rpc.interfaces import BARE, Envelope, Peer, Report
+from ..._rpc.limits import Limits
+from ..._rpc.multiplexer import same_id
+from ..._rpc.tasks import backoff
+from ..._rpc.timer import Timer
+from ..._text import excerpt
+from ..._wire.buffer import Frame, too_large
+from ..._wire.codec import PLAIN
+from ..._wire.jsonrpc import (
+    BadMessage,
+    Message,
+    Notification,
+    Request,
+    RequestId,
+    Response,
+    decode_message,
+    encode_message,
+)
+from ..._wire.sse import SseParser
+from .client_base import Errand, HttpConnection, error_in, logger
+from .client_reply import Reply, describe
+from .client_sender import GET, POST, Sender
+from .client_sse import SseConnection, error_event, is_transient
+
+_STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
+_FALLBACK_TIMEOUT = 5.0
+_LISTEN_TIMEOUT = 1.0
+_RESUME_ATTEMPTS = 5
+_STEADY_SECONDS = 10.0
+_MAX_STRAYS = 1024
+
+
+class _Progress(msgspec.Struct):
+    token: RequestId | None = msgspec.field(default=None, name="progressToken")
+
+
+class _OlderTransport(ProtocolError):
+    """The server opened an HTTP+SSE stream in answer to a POST."""
+
+
+class _Call(Errand):
+    """A request in flight."""
+
+    __slots__ = ("back", "envelope", "request", "strays")
+
+    def __init__(self, errands: set[Errand], request: Request, back: Peer, envelope: Envelope) -> None:
+        super().__init__(errands)
+        self.request = request
+        self.back = back
+        self.envelope = envelope
+        self.strays: tuple[trio.MemorySendChannel[Notification], trio.CancelScope] | None = None
+
+    def relate(self, notification: Notification, nursery: trio.Nursery) -> None:
+        """Pass on progress that came on the GET stream, whose reader must not wait for user code."""
+
+        async def relay(queue: trio.MemoryReceiveChannel[Notification], scope: trio.CancelScope) -> None:
+            try:
+                with scope:
+                    async for notification in queue:
+                        await self.back.notify(notification)
+            except Exception as error:
+                self.fail(error)
+
+        if self.strays is None:
+            sender, queue = trio.open_memory_channel[Notification](_MAX_STRAYS)
+            self.strays = sender, trio.CancelScope()
+            nursery.start_soon(relay, queue, self.strays[1])
+        with suppress(trio.WouldBlock):
+            self.strays[0].send_nowait(notification)
+
+
+def _pause(parser: SseParser, failures: int) -> float:
+    """Seconds to wait before asking for a stream again: never less than the server's `retry`."""
+    return max((parser.retry or 0) / 1000, backoff(failures))
+
+
+def _max_calls(limits: Limits) -> int:
+    """Each call holds a socket, and the program needs some descriptors for itself."""
+    descriptors = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return int(min(limits.max_connections, descriptors // 2) if descriptors > 1 else limits.max_connections)
+
+
+class StreamableConnection(HttpConnection):
+    """Replies come on their own POST, so the multiplexer only answers the server's requests."""
+
+    mirrors_headers = True
+
+    def __init__(
+        self, sender: Sender, nursery: trio.Nursery, handler: Peer, limits: Limits, report: Report
+    ) -> None:
+        super().__init__(sender, nursery, handler, limits, report)
+        self._handshake_era = False
+        self._calls: dict[str, _Call] = {}
+        self._room = trio.Semaphore(_max_calls(limits))
+        self._listening: trio.Event | None = None
+        self._older: SseConnection | None = None
+
+    def agree(self, revision: Revision) -> None:
+        self._handshake_era = not revision.stateless
+        self._session_headers[VERSION_HEADER] = revision.version
+
+    async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
+        if self._older is not None:
+            return await self._older.request(request, back, envelope)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.check_open()
+        key = str(request.id)
+        call = self._calls[key] = _Call(self._errands, request, back, envelope)
+        try:
+            with call:
+                if request.method == "initialize":
+                    return await self._initialize(call)
+                if request.method == "subscriptions/listen":
+                    return await self._exchange(call)
+                try:
+                    self._room.acquire_nowait()
+                except trio.WouldBlock:
+                    await self._room.acquire()
+                try:
+                    return await self._exchange(call)
+                finally:
+                    self._room.release()
+        finally:
+            self._calls.pop(key, None)
+            if call.strays is not None:
+                call.strays[1].cancel()
+
+    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        if self._older is not None:
+            return await self._older.notify(notification, envelope)
+        await super().notify(notification, envelope)
+        if notification.method == "notifications/initialized" and not (self._listening or self._closed):
+            self._listening = trio.Event()
+            self._nursery.start_soon(self._listen, self._listening.set)
+
+    async def wait_listening(self) -> None:
+        if self._listening is not None:
+            with trio.move_on_after(_LISTEN_TIMEOUT):
+                await self._listening.wait()
+            self._listening.set()
+
+    async def close(self) -> None:
+        try:
+            if self._older is not None:
+                self._older.on_lost = None
+                await self._older.close()
+        finally:
+            await super().close()
+
+    async def end_session(self) -> None:
+        if self._in_session and not self._expired:
+            reply = await self._sender.send("DELETE", self._post_url, self._session_headers, background=True)
+            await reply.aclose()
+
+    async def _initialize(self, call: _Call) -> Response:
+        """The handshake, on HTTP+SSE if the POST is refused as a server of that transport would."""
+        refusal: McpError
+        try:
+            return await self._exchange(call)
+        except _OlderTransport as error:
+            refusal = error
+        except HttpStatusError as error:
+            if error.status not in (400, 404, 405):
+                raise
+            refusal = error
+        older = SseConnection(self._sender, self._nursery, self._handler, self._limits, self._tell)
+        try:
+            with Timer("the wait for an endpoint event", _FALLBACK_TIMEOUT):
+                await older.open()
+        except (TransportError, RequestTimeout) as error:
+            if not isinstance(error, HttpStatusError) or error.status not in (400, 404, 405):
+                refusal.args = (f"{refusal}; nor does HTTP+SSE work: {error}",)
+            raise refusal from error
+        older.on_lost = self.lose
+        self._older = older
+        return await older.request(call.request, call.back, call.envelope)
+
+    async def _exchange(self, call: _Call) -> Response:
+        self.check_open()
+        request = call.request
+        headers, body = self._headers(call.envelope, POST), encode_message(request)
+        try:
+            reply = await self._sender.send("POST", self._post_url, headers, body)
+            if not reply.ok:
+                return self._read_refusal(request, reply, await self._refusal(reply))
+            if request.method == "initialize" and (session := reply.response.headers.get(SESSION_HEADER)):
+                self._session_headers[SESSION_HEADER] = session
+                self._in_session = True
+            if reply.streams:
+                return await self._follow_stream(call, reply)
+            return await self._read_json(call, reply)
+        except (TransportError, ProtocolError):
+            raise
+        except BaseException:
+            # In the stateless era, closing the response has said it.
+            if self._handshake_era:
+                self.send_soon(encode_message(cancellation(request.id)), call.envelope)
+            raise
+
+    def _read_refusal(self, request: Request, reply: Reply, body: bytes) -> Response:
+        if self._notice_expiry(reply, body):
+            self.check_open()
+        answer = error_in(body)
+        if answer and answer.error and 400 <= reply.status < 500 and reply.status not in (401, 403, 407):
+            # With no id, it may be an HTTP+SSE server's word on `initialize`, or a proxy's on anything.
+            is_ours = answer.id is None and reply.status == 400 and request.method != "initialize"
+            if is_ours or same_id(request.id, answer.id) or answer.error.code in _STATELESS_ERRORS:
+                return Response(request.id, error=answer.error)
+        raise reply.error(body)
+
+    async def _read_json(self, call: _Call, reply: Reply) -> Response:
+        limit, is_json = self._limits.max_message_size, reply.type.endswith("json")
+        try:
+            body = await (reply.read_refusal() if "html" in reply.type else reply.read(limit))
+        finally:
+            await reply.aclose()
+        if len(body) > limit:
+            raise ProtocolError(f"bad response to {call.request.method}: {too_large(limit)}")
+        message = decode_message(body)
+        is_noise = isinstance(message, BadMessage) and message.kind == "noise"
+        if is_noise and not (is_json and body):
+            raise reply.error(body, f"but with {excerpt(reply.type) if body else 'nothing'} for a response")
+        if isinstance(message, Response) and message.error:
+            return Response(call.request.id, error=message.error)
+        if not is_noise and (response := await self._take(call, message)):
+            return response
+        problem = message.reason if isinstance(message, BadMessage) else "it does not answer the request"
+        raise ProtocolError(f"bad response from {describe(reply.request)}: {problem}: {excerpt(body)}")
+
+    async def _take(
+        self, call: _Call, message: Message | BadMessage | list[Message | BadMessage]
+    ) -> Response | None:
+        """Act on what came in a call's reply, and return the response if that is what it was."""
+        id = call.request.id
+        if isinstance(message, Response):
+            if message.id == id:
+                return message
+            if message.id is None or same_id(id, message.id):
+                return Response(id, message.result, message.error)
+        elif isinstance(message, list):
+            responses = [await self._take(call, item) for item in message]
+            return next(filter(None, responses), None)
+        elif isinstance(message, Notification) and message.method != CANCELLED:
+            await call.back.notify(message)
+        elif not isinstance(message, BadMessage):
+            await self._receive_late(encode_message(message), call.back)
+        elif message.kind in ("reply", "unknown") and (message.id is None or same_id(id, message.id)):
+            raise ProtocolError(f"bad response to {call.request.method}: {message.reason}")
+        else:
+            await self._receive_late(message, call.back)
+        return None
+
+    async def _receive_late(self, frame: Frame, back: Peer) -> None:
+        # A caller's task can outlive the nursery in which requests are answered.
+        if not self._closed:
+            await self.receive(frame, back)
+
+    async def _follow_stream(self, call: _Call, reply: Reply) -> Response:
+        """Read events until the response, across as many connections as the server wants."""
+        parser = SseParser(self._limits.max_message_size)
+        resumable = self._handshake_era or call.request.method == "initialize"
+        stalls = 0
+        while True:
+            seen = parser.last_event_id
+            outcome = await self._read_events(call, reply, parser)
+            if isinstance(outcome, Response):
+                return outcome
+            if not (resumable and parser.last_event_id):
+                raise outcome
+            stalls = stalls + 1 if parser.last_event_id == seen else 0
+            for failures in range(_RESUME_ATTEMPTS):
+                await trio.sleep(_pause(parser, stalls + failures))
+                try:
+                    reply = await self._get_stream(parser, call.envelope, resuming=True)
+                    break
+                except TransportError as error:
+                    if failures + 1 == _RESUME_ATTEMPTS or not is_transient(error):
+                        raise TransportError(f"{outcome}, and could not be resumed: {error}") from error
+            parser = self._next_parser(parser)
+
+    async def _read_events(self, call: _Call, reply: Reply, parser: SseParser) -> Response | TransportError:
+        """The response, or else why this connection will not bring it."""
+        response = None
+        try:
+            while True:
+                try:
+                    chunk = await reply.receive()
+                except TransportError as error:
+                    return error
+                if not chunk:
+                    return TransportError(
+                        f"{describe(reply.request)} was answered with {reply.status} and an event stream "
+                        f"that ended with no response to {call.request.method}"
+                    )
+                for event in parser.feed(chunk):
+                    if event.type != "message":
+                        if event.type == "endpoint" and not self._session_headers:
+                            raise _OlderTransport(f"{describe(reply.request)} opened an HTTP+SSE stream")
+                        if event.type != "error":
+                            continue
+                        if text := error_event(event):
+                            raise TransportError(f"{describe(reply.request)}: {text}")
+                    if frame := event.data:
+                        message = decode_message(frame) if isinstance(frame, bytes) else frame
+                        if response := await self._take(call, message):
+                            return response
+        finally:
+            await (self._release(reply) if response else reply.aclose())
+
+    def _next_parser(self, old: SseParser) -> SseParser:
+        parser = SseParser(self._limits.max_message_size, old.last_event_id)
+        parser.retry = old.retry
+        return parser
+
+    async def _get_stream(
+        self, parser: SseParser, envelope: Envelope = BARE, *, resuming: bool, background: bool = False
+    ) -> Reply:
+        headers = self._headers(envelope, GET)
+        if parser.last_event_id:
+            headers["last-event-id"] = parser.last_event_id.strip()
+        reply = await self._sender.send("GET", self._post_url, headers, background=background)
+        if reply.streams:
+            return reply
+        body = await self._refusal(reply)
+        # Many servers answer any GET with 404, so that is believed only where a stream has been.
+        if resuming:
+            self._notice_expiry(reply, body)
+        raise reply.error(body, "which is not an event stream" if reply.ok else "")
+
+    async def _listen(self, settled: Callable[[], None]) -> None:
+        """Keep the optional GET stream open, for as long as the server has one to offer."""
+        parser = SseParser(self._limits.max_message_size)
+        failures, has_worked = 0, False
+        while self.lost is None:
+            start = trio.current_time()
+            try:
+                reply = await self._get_stream(parser, resuming=has_worked, background=True)
+                has_worked = True
+                settled()
+                try:
+                    while chunk := await reply.receive():
+                        for event in parser.feed(chunk):
+                            if event.type == "message" and event.data:
+                                await self._hear(event.data)
+                finally:
+                    await reply.aclose()
+            except McpError as error:
+                settled()
+                logger.debug("No stream of the server's own messages: %s", error)
+                # A later call may log in, so 401 is worth another try.
+                if isinstance(error, HttpStatusError) and not is_transient(error) and error.status != 401:
+                    if not parser.last_event_id:
+                        return
+                    parser.last_event_id = ""
+            failures = 1 if trio.current_time() - start > _STEADY_SECONDS else failures + 1
+            await trio.sleep(_pause(parser, failures))
+            parser = self._next_parser(parser)
+
+    async def _hear(self, frame: Frame) -> None:
+        message = decode_message(frame) if isinstance(frame, bytes) else frame
+        if isinstance(message, Notification) and message.method == "notifications/progress":
+            with suppress(msgspec.DecodeError):
+                if call := self._calls.get(str(PLAIN.decode(message.params, _Progress).token)):
+                    call.relate(message, self._nursery)
+        else:
+            await self.receive(frame, self._handler)

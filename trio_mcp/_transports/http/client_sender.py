@@ -1,0 +1,140 @@
+"""The one path by which a client's HTTP requests leave: headers, credentials and redirects."""
+
+import logging
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import httpx
+
+from ..._errors import TransportError
+from ..._rpc.limits import Limits
+from ..._text import excerpt, safe_url
+from ..._version import __version__
+from .client_reply import Reply, failure
+from .pool import Pool
+from .targets import HttpTarget, checked_headers
+
+POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+GET = {"accept": "text/event-stream", "cache-control": "no-cache"}
+
+_MAX_REDIRECTS = 5
+# The session measures silence itself.
+_FOREGROUND = {"timeout": httpx.Timeout(None).as_dict()}
+# Tells an auth flow that nobody waits for this request, so it must not start a login.
+_BACKGROUND = {**_FOREGROUND, "trio_mcp.background": True}
+
+_sending = ContextVar("trio_mcp.sending", default=False)
+
+
+def _hide_query(record: logging.LogRecord) -> bool:
+    """httpx logs each URL whole, and keys and session ids travel in queries. Others' requests are left."""
+    if _sending.get() and isinstance(record.args, tuple):
+        record.args = tuple(safe_url(str(arg)) if hasattr(arg, "userinfo") else arg for arg in record.args)
+    return True
+
+
+logging.getLogger("httpx").addFilter(_hide_query)
+logging.getLogger("httpx2").addFilter(_hide_query)
+
+
+class _Cookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        if "set-cookie" in response.headers:
+            super().extract_cookies(response)
+
+
+class _Client(httpx.AsyncClient):
+    """Skips what httpx spends most of a request on: merging defaults, and seeking absent cookies."""
+
+    cookies: httpx.Cookies = None  # type: ignore[assignment]
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(transport=pool, timeout=None, trust_env=False)
+        self.cookies = _Cookies()
+
+    def build_request(self, method: str, url: httpx.URL | str, **options: Any) -> httpx.Request:
+        return httpx.Request(method, url, cookies=self.cookies, **options)
+
+
+class Sender:
+    """Sends the requests of one connection."""
+
+    def __init__(self, target: HttpTarget, limits: Limits) -> None:
+        self._headers = {**checked_headers(target.headers), "accept-encoding": "gzip"}
+        self._owned = target.http_client is None
+        self._client: httpx.AsyncClient = target.http_client
+        if self._owned:
+            self._client = _Client(Pool(target.tls.context, limits.max_message_size))
+            self._headers.setdefault("user-agent", f"trio-mcp/{__version__}")
+        try:
+            # The client's own class of URL, since httpx2 takes no other.
+            url = type(self._client.base_url)(target.url)
+        except Exception:
+            raise TransportError(f"{safe_url(target.url)!r} is not a valid URL") from None
+        self.url = url.copy_with(userinfo=b"") if url.userinfo else url
+        auth = target.auth or ((url.username, url.password) if url.userinfo else None)
+        self._options: dict[str, Any] = {} if auth is None else {"auth": auth}
+        self._moved: dict[str, httpx.URL] = {}
+
+    def resolve(self, base: httpx.URL, reference: str) -> httpx.URL:
+        """Where the server sends us. Raises ValueError if that would take the user's secrets elsewhere."""
+        try:
+            url = base.join(reference)
+        except Exception:
+            raise ValueError("an invalid URL") from None
+        if (url.scheme, url.raw_host, url.port) != (base.scheme, base.raw_host, base.port):
+            raise ValueError(f"another origin ({excerpt(safe_url(str(url)))})")
+        return url.copy_with(userinfo=b"")
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        background: bool = False,
+    ) -> Reply:
+        """Returns once the response's head has come. Raises `TransportError`, or an auth flow's error."""
+        headers = {**self._headers, **headers}
+        extensions = _BACKGROUND if background else _FOREGROUND
+        first, redirects = url, 0
+        if self._moved:
+            url = self._moved.get(str(url), url)
+        while True:
+            request = self._client.build_request(
+                method, url, headers=headers, content=body, extensions=extensions
+            )
+            token = _sending.set(True)
+            try:
+                response = await self._client.send(
+                    request, stream=True, follow_redirects=False, **self._options
+                )
+            except Exception as error:
+                raise failure(request, error)  # noqa: B904 (it sets the cause)
+            finally:
+                _sending.reset(token)
+            reply = Reply(request, response)
+            if reply.ok or not response.has_redirect_location:
+                return reply
+            await reply.linger()
+            redirects += 1
+            url = self._follow(reply, redirects)
+            if url.path.rstrip("/") == first.path.rstrip("/") or (reply.status == 308 and redirects == 1):
+                self._moved[str(first)] = url
+
+    def _follow(self, reply: Reply, redirects: int) -> httpx.URL:
+        try:
+            url = self.resolve(reply.request.url, reply.response.headers["location"])
+        except ValueError as error:
+            raise reply.error(b"", f"a redirect to {error}, which is not followed") from None
+        if reply.status not in (307, 308) and reply.request.method != "GET":
+            raise reply.error(b"", f"a redirect to {safe_url(str(url))} that would turn it into a GET")
+        if redirects > _MAX_REDIRECTS:
+            raise reply.error(b"", f"after {_MAX_REDIRECTS} other redirects")
+        return url
+
+    async def aclose(self) -> None:
+        if self._owned:
+            await self._client.aclose()

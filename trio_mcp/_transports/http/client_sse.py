@@ -1,0 +1,105 @@
+"""The client of HTTP+SSE (2024-11-05): one event stream brings every message, and lasts as the session does."""
+
+from collections.abc import Callable
+
+import trio
+
+from ..._errors import ConnectionLost, HttpStatusError, ProtocolError, TransportError
+from ..._rpc.tasks import backoff
+from ..._text import excerpt
+from ..._wire.jsonrpc import BadMessage, decode_message
+from ..._wire.sse import Event, SseParser
+from .client_base import HttpConnection
+from .client_reply import Reply, describe
+from .client_sender import GET
+
+_ATTEMPTS = 5
+_GRACE = 1.0
+
+
+def error_event(event: Event) -> str | None:
+    """The text of an `error` event, unless it holds a JSON-RPC message, which speaks for itself."""
+    if event.type == "error" and isinstance(event.data, bytes):
+        message = decode_message(event.data)
+        if isinstance(message, BadMessage) and message.id is None:
+            return f"the server sent an error event: {excerpt(event.data)}"
+    return None
+
+
+def is_transient(error: TransportError) -> bool:
+    """Asking again may help."""
+    if isinstance(error, HttpStatusError):
+        return error.status in (408, 409, 429, 500, 502, 503, 504)
+    # By name, as httpx and httpx2 each have their own.
+    return any(kind.__name__ == "TransportError" for kind in type(error.__cause__).__mro__)
+
+
+class SseConnection(HttpConnection):
+    """Connected once the `endpoint` event has said where to post."""
+
+    predates_discovery = True
+    on_lost: Callable[[ConnectionLost], None] | None = None
+
+    async def open(self) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                return await self._open_stream()
+            except TransportError as error:
+                if attempt == _ATTEMPTS or not (is_transient(error) or isinstance(error, ConnectionLost)):
+                    raise
+            await trio.sleep(backoff(attempt))
+
+    async def _open_stream(self) -> None:
+        reply = await self._sender.send("GET", self._sender.url, GET)
+        if not reply.streams:
+            raise reply.error(await self._refusal(reply), "which is not an event stream" if reply.ok else "")
+        parser = SseParser(self._limits.max_message_size)
+        try:
+            while chunk := await reply.receive():
+                events = parser.feed(chunk)
+                for event in events:
+                    if event.type == "endpoint" and isinstance(event.data, bytes) and event.data.strip():
+                        self._post_to(reply, event.data.decode(errors="replace").strip())
+                        self._nursery.start_soon(self._read, reply, parser, events)
+                        return
+                    if text := error_event(event):
+                        raise TransportError(f"{describe(reply.request)}: {text}")
+            raise ConnectionLost(f"{describe(reply.request)}: the stream ended before its endpoint event")
+        except BaseException:
+            await reply.aclose()
+            raise
+
+    def _post_to(self, reply: Reply, endpoint: str) -> None:
+        try:
+            self._post_url = self._sender.resolve(reply.request.url, endpoint)
+        except ValueError as error:
+            raise TransportError(f"{describe(reply.request)}: the endpoint event names {error}") from None
+
+    async def _read(self, reply: Reply, parser: SseParser, events: list[Event]) -> None:
+        try:
+            await self._take(events)
+            while chunk := await reply.receive():
+                await self._take(parser.feed(chunk))
+            lost = ConnectionLost(f"{describe(reply.request)}: the server ended the event stream")
+        except TransportError as error:
+            lost = ConnectionLost(f"the event stream broke: {error}")
+        finally:
+            await reply.aclose()
+        self.lose(lost)
+        # A POST under way may yet be refused, which makes it safe to send again.
+        await trio.sleep(_GRACE)
+        self._interrupt(lost)
+
+    async def _take(self, events: list[Event]) -> None:
+        for event in events:
+            if text := error_event(event):
+                self._tell(ProtocolError(text))
+            elif event.type in ("message", "error") and event.data:
+                # Until the server has spoken, a 404 means a wrong endpoint and not a lost session.
+                self._in_session = True
+                await self.receive(event.data, self._handler)
+
+    def lose(self, error: ConnectionLost) -> None:
+        super().lose(error)
+        if self.on_lost is not None:
+            self.on_lost(error)
