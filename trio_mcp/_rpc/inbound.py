@@ -10,7 +10,7 @@ from .._errors import RemoteError
 from .._protocol.events import Cancelled
 from .._protocol.names import LIMIT_REACHED
 from .._wire.codec import PLAIN
-from .._wire.jsonrpc import INTERNAL_ERROR, Notification, Request, RequestId, Response
+from .._wire.jsonrpc import INTERNAL_ERROR, Notification, Request, RequestId, Response, encode_message
 from .interfaces import Envelope, Peer
 
 logger = logging.getLogger("trio_mcp")
@@ -44,6 +44,17 @@ async def answer(handler: Peer, request: Request, back: Peer, envelope: Envelope
         return Response.failure(request.id, INTERNAL_ERROR, "Internal error")
 
 
+def encode_response(response: Response | list[Response]) -> bytes:
+    """Never raises: an error's `data` comes from a handler, and may have no JSON form."""
+    if isinstance(response, list):
+        return b"[%b]" % b",".join(map(encode_response, response))
+    try:
+        return encode_message(response)
+    except (TypeError, ValueError, RecursionError):
+        logger.exception("A response could not be encoded")
+        return encode_message(Response.failure(response.id, INTERNAL_ERROR, "Internal error"))
+
+
 class Inbound:
     """The requests of one peer that are being answered."""
 
@@ -72,3 +83,8 @@ class Inbound:
     def cancel(self, id: RequestId | None) -> None:
         if id in self._scopes:
             self._scopes[id].cancel()
+
+    def cancel_all(self, grace: float) -> None:
+        """Cancel whatever has not finished in `grace` seconds."""
+        for scope in self._scopes.values():
+            scope.deadline = min(scope.deadline, trio.current_time() + grace)

@@ -4,6 +4,7 @@ import copy
 import logging
 from abc import abstractmethod
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 
 import msgspec
@@ -27,7 +28,7 @@ from .._wire.jsonrpc import (
     encode_message,
 )
 from .._wire.lines import find_message
-from .inbound import CANCELLED, Inbound, cancellation, cancelled_id, too_many_requests
+from .inbound import CANCELLED, Inbound, cancellation, cancelled_id, encode_response, too_many_requests
 from .interfaces import BARE, Connection, Envelope, Peer, Report
 from .limits import Limits
 
@@ -91,15 +92,19 @@ class Multiplexer(Connection):
 
     A subclass provides `send`, and passes whatever arrives to `receive`. With `report`, this is a
     client, which skips bad input. Without, it is a server, which answers bad input with an error.
+
+    With `kin`, this is one more way to the same peer: a response or a cancellation may arrive by either.
     """
 
-    def __init__(self, nursery: trio.Nursery, limits: Limits, report: Report | None) -> None:
+    def __init__(
+        self, nursery: trio.Nursery, limits: Limits, report: Report | None, kin: "Multiplexer | None" = None
+    ) -> None:
         super().__init__()
         self._nursery = nursery
         self._limits = limits
         self._report = report
-        self._pending: dict[RequestId, _Waiter] = {}
-        self._inbound = Inbound()
+        self._pending: dict[RequestId, _Waiter] = kin._pending if kin else {}
+        self._inbound: Inbound = kin._inbound if kin else Inbound()
         self._answering = 0
         self._all_answered = trio.lowlevel.ParkingLot()
 
@@ -151,18 +156,26 @@ class Multiplexer(Connection):
     async def receive(self, frame: Frame, handler: Peer, envelope: Envelope = BARE) -> None:
         """Act on one frame. This waits only to refuse a request, which slows a peer that floods us."""
         message = decode_message(frame) if isinstance(frame, bytes) else frame
+        await self.dispatch(message, handler, envelope, frame)
+
+    async def dispatch(
+        self,
+        message: Message | BadMessage | list[Message | BadMessage],
+        handler: Peer,
+        envelope: Envelope = BARE,
+        frame: Frame = b"",
+    ) -> None:
+        """Like `receive`, for what has been decoded already."""
         if isinstance(message, Response):
             self._settle(message)
         elif isinstance(message, Request):
-            if self._answering < self._limits.max_requests:
-                self._answering += 1
+            if self._has_room():
+                self._count_answering(1)
                 self._nursery.start_soon(
                     self._answer, self._inbound.admit(message), handler, message, envelope, name="answer"
                 )
             else:
-                await self._send_quietly(
-                    encode_message(too_many_requests(message, self._limits.max_requests))
-                )
+                await self._respond(too_many_requests(message, self._limits.max_requests))
         elif isinstance(message, list):
             await self._receive_batch(message, handler, envelope)
         elif isinstance(message, Notification):
@@ -171,7 +184,7 @@ class Multiplexer(Connection):
             await self.receive(frame[:start], handler)
             await self.receive(frame[start:], handler)
         elif refusal := self._reject(message, frame):
-            await self._send_quietly(encode_message(refusal))
+            await self._respond(refusal)
 
     def _find(self, id: RequestId | None) -> _Waiter | None:
         if id is None:
@@ -226,12 +239,18 @@ class Multiplexer(Connection):
     ) -> None:
         try:
             if response := await self._inbound.run(scope, handler, request, self, envelope):
-                await self._send_quietly(encode_message(response))
+                await self._respond(response)
         finally:
-            self._finish_answering(1)
+            self._count_answering(-1)
 
-    def _finish_answering(self, count: int) -> None:
-        self._answering -= count
+    def _respond(self, response: Response | list[Response]) -> Awaitable[None]:
+        return self._send_quietly(encode_response(response))
+
+    def _has_room(self) -> bool:
+        return self._answering < self._limits.max_requests
+
+    def _count_answering(self, change: int) -> None:
+        self._answering += change
         if not self._answering and self._all_answered:
             self._all_answered.unpark_all()
 
@@ -247,8 +266,8 @@ class Multiplexer(Connection):
                 await self._route(message, handler, envelope)
             elif isinstance(message, BadMessage):
                 responses += filter(None, [self._reject(message, message)])
-            elif self._answering < self._limits.max_requests:
-                self._answering += 1
+            elif self._has_room():
+                self._count_answering(1)
                 admitted.append((self._inbound.admit(message), message))
             else:
                 responses.append(too_many_requests(message, self._limits.max_requests))
@@ -262,9 +281,9 @@ class Multiplexer(Connection):
                     for scope, request in admitted:
                         nursery.start_soon(answer_one, scope, request)
                 if responses:
-                    await self._send_quietly(encode_message(responses))
+                    await self._respond(responses)
             finally:
-                self._finish_answering(len(admitted))
+                self._count_answering(-len(admitted))
 
         if admitted:
             self._nursery.start_soon(answer_all)

@@ -1,0 +1,111 @@
+"""Which web pages and host names may reach the endpoint: the defence against DNS rebinding, and CORS."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from ipaddress import ip_address
+
+from ..._text import excerpt
+from .exchange import Headers, HttpRequest, Refusal
+
+_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:/@\[\]\s]+?)\.?)(?::[0-9*]*)?")
+_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
+_EXPOSED = "mcp-session-id, mcp-protocol-version, www-authenticate, retry-after, dpop-nonce"
+
+
+def is_loopback(name: str) -> bool:
+    try:
+        address = ip_address(name)
+    except ValueError:
+        return name == "localhost" or name.endswith(".localhost")
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _host_name(authority: str) -> str:
+    """Without port and brackets. Empty if it is malformed."""
+    match = _AUTHORITY.fullmatch(authority)
+    return match[1] or match[2] if match else ""
+
+
+def _read_host(entry: str) -> str:
+    if name := entry if _is_address(entry) else _host_name(entry):
+        return name
+    raise ValueError(f"allowed_hosts takes names such as 'mcp.example.com', not {entry!r}")
+
+
+def _read_origin(entry: str) -> str:
+    origin = _DEFAULT_PORT.sub(r"\1\2", entry.removesuffix("/"))
+    if origin in ("*", "null") or _host_name(origin.partition("://")[2]):
+        return origin
+    raise ValueError(f"allowed_origins takes origins such as 'https://app.example.com', not {entry!r}")
+
+
+def _tidy(entries: Iterable[str]) -> list[str]:
+    return [entry.strip().lower() for entry in ([entries] if isinstance(entries, str) else entries)]
+
+
+def _compile(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(re.escape(pattern).replace(r"\*", ".*") for pattern in patterns) or "(?!)")
+
+
+class OriginPolicy:
+    """In both lists, `*` stands for any text."""
+
+    def __init__(self, allowed_origins: Iterable[str], allowed_hosts: Iterable[str]) -> None:
+        hosts = [_read_host(entry) for entry in _tidy(allowed_hosts)]
+        self._lists_hosts = bool(hosts)
+        self._hosts = _compile(hosts)
+        # "*" turns the Host check off. It does not vouch for every page that shares the request's name.
+        self._own_hosts = _compile(host for host in hosts if host != "*")
+        self._origins = _compile(map(_read_origin, _tidy(allowed_origins)))
+        self._judge = lru_cache(64)(self._judge_afresh)
+
+    def check(self, request: HttpRequest) -> Headers:
+        """The CORS headers for the response. Raises `Refusal`."""
+        return self._judge(request.headers.get("host"), request.headers.get("origin"), request.loopback)
+
+    def _judge_afresh(self, host: str | None, origin: str | None, loopback: bool) -> Headers:
+        # An attacker can point a name of theirs at us, but neither an address nor "localhost".
+        name = _host_name((host or "").lower())
+        is_fixed = is_loopback(name) or _is_address(name)
+        if host and (loopback or self._lists_hosts) and not (is_fixed or self._hosts.fullmatch(name)):
+            raise Refusal(403, f"the Host {excerpt(host, 100)!r} is not in allowed_hosts")
+        if origin is None:
+            return ()
+        if origin.isascii() and origin.isprintable() and self._origins.fullmatch(origin.lower()):
+            return (
+                ("access-control-allow-origin", origin),
+                ("access-control-expose-headers", _EXPOSED),
+                ("vary", "origin"),
+            )
+        # Without CORS headers, a browser lets only a page of the very same origin make a call.
+        authority = origin.lower().partition("://")[2]
+        if is_loopback(name) and is_loopback(_host_name(authority)):
+            return ()
+        if authority == (host or "").lower() and (is_fixed or self._own_hosts.fullmatch(name)):
+            return ()
+        raise foreign_origin(origin)
+
+
+def foreign_origin(origin: str) -> Refusal:
+    return Refusal(403, f"the Origin {excerpt(origin, 100)!r} is not in allowed_origins")
+
+
+def preflight_headers(request: HttpRequest) -> Headers:
+    # Echoed, since each tool may add Mcp-Param headers of its own.
+    asked = re.findall(
+        r"[\w!#$%&'*+.^`|~-]+", request.headers.get("access-control-request-headers", ""), re.A
+    )
+    return (
+        ("access-control-allow-methods", "GET, POST, DELETE"),
+        ("access-control-allow-headers", ", ".join(asked)),
+        ("access-control-max-age", "3600"),
+    )

@@ -1,0 +1,169 @@
+"""HTTP/1 requests from bytes, within limits. No I/O.
+
+httptools judges the syntax. It bounds no header, does not tell where a message ends, and skips the
+body of a request that offers an upgrade. So it is given one head, or one chunked body, at a time.
+"""
+
+from urllib.parse import unquote
+
+import httptools
+
+from ..._rpc.limits import Limits
+from .exchange import HttpRequest, Refusal, body_too_large, join_headers
+
+# Ends a head, and a chunked body.
+_BLANK_LINE = b"\r\n\r\n"
+_CHUNKED_HEAD = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+class _Head:
+    """Takes httptools' callbacks for a request line and its headers."""
+
+    __slots__ = ("done", "fields", "keep_alive", "parser", "target")
+
+    def __init__(self) -> None:
+        self.target = b""
+        self.fields: list[tuple[bytes, bytes]] = []
+        self.done = False
+        self.parser = httptools.HttpRequestParser(self)
+
+    def on_url(self, piece: bytes) -> None:
+        self.target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.fields.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        self.done = True
+        self.keep_alive = self.parser.should_keep_alive()
+
+
+class _Chunks:
+    """Takes httptools' callbacks for a chunked body. Trailers have none, so they are not kept."""
+
+    def __init__(self, body: bytearray) -> None:
+        self.on_body = body.extend
+        self.done = False
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.feed_data(_CHUNKED_HEAD)
+
+    def on_message_complete(self) -> None:
+        self.done = True
+
+
+class RequestParser:
+    """One connection's requests: `feed` it until `head` gives one, then until `body` does, and again.
+
+    Both raise `Refusal` for bad input, after which the connection is of no more use.
+
+    Attributes:
+        version: "1.0" or "1.1", for the latest head.
+        keep_alive: The latest head allows another request.
+        has_body: The latest head announced a body, which `body` has not yet returned.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self.version = "1.1"
+        self.keep_alive = False
+        self.has_body = False
+        self._limits = limits
+        self._data = b""
+        self._at = 0
+        self._head: _Head | None = None
+        self._head_size = 0
+        self._body = bytearray()
+        self._chunks: _Chunks | None = None
+        self._missing = 0
+
+    def feed(self, data: bytes) -> None:
+        # A blank line may straddle two pieces.
+        keep = min(self._at, len(_BLANK_LINE) - 1)
+        self._data = self._data[self._at - keep :] + data
+        self._at = keep
+
+    def head(self) -> HttpRequest | None:
+        limit = self._limits.max_header_size
+        while self._at < len(self._data):
+            if self._head_size == limit:
+                raise Refusal(431, f"the request's headers are larger than max_header_size ({limit} bytes)")
+            head = self._head = self._head or _Head()
+            self._head_size += self._parse(head.parser, limit - self._head_size)
+            if head.done:
+                self._head, self._head_size = None, 0
+                return self._read_head(head)
+        return None
+
+    def body(self) -> bytes | None:
+        if self._chunks is None:
+            piece = self._data[self._at : self._at + self._missing]
+            self._at += len(piece)
+            self._missing -= len(piece)
+            self._body += piece
+            if self._missing:
+                return None
+        else:
+            limit = self._limits.max_message_size
+            while not self._chunks.done:
+                if self._at == len(self._data):
+                    return None
+                self._parse(self._chunks.parser, limit + 1 - len(self._body))
+                if len(self._body) > limit:
+                    raise body_too_large(self._limits)
+            del self._chunks.parser
+        body = bytes(self._body)
+        self._body.clear()
+        self._chunks, self.has_body = None, False
+        if self._at == len(self._data):
+            self._data, self._at = b"", 0
+        return body
+
+    @property
+    def is_empty(self) -> bool:
+        """Nothing of the next request has come."""
+        return self._at == len(self._data) and self._head is None
+
+    def _parse(self, parser: httptools.HttpRequestParser, most: int) -> int:
+        """Parse up to the next place where a message could end. Returns the number of bytes."""
+        start = self._at
+        stop = min(start + int(most), len(self._data))
+        blank = self._data.find(_BLANK_LINE, max(start - len(_BLANK_LINE) + 1, 0), stop)
+        self._at = stop if blank < 0 else blank + len(_BLANK_LINE)
+        try:
+            parser.feed_data(self._data[start : self._at])
+        except httptools.HttpParserUpgrade:
+            pass  # an offer, which a server may ignore
+        except httptools.HttpParserError as error:
+            raise Refusal(400, f"malformed HTTP request: {error}") from None
+        return self._at - start
+
+    def _read_head(self, head: _Head) -> HttpRequest:
+        method, self.version = head.parser.get_method().decode(), head.parser.get_http_version()
+        del head.parser  # they refer to each other
+        headers = join_headers(head.fields)
+        if self.version not in ("1.1", "1.0"):
+            raise Refusal(505, "only HTTP/1.1 and HTTP/1.0 are served")
+        is_current = self.version == "1.1"
+        if "," in headers.get("host", "") or (is_current and "host" not in headers):
+            raise Refusal(400, "a request needs exactly one Host header")
+
+        if "transfer-encoding" in headers:
+            if (
+                not is_current
+                or "content-length" in headers
+                or headers["transfer-encoding"].lower() != "chunked"
+            ):
+                raise Refusal(400, "the only Transfer-Encoding served is chunked, alone and on HTTP/1.1")
+            self._chunks = _Chunks(self._body)
+        # httptools has checked the digits, but `int` refuses thousands of leading zeros.
+        self._missing = int(headers.get("content-length", "").lstrip("0") or 0)
+        if self._missing > self._limits.max_message_size:
+            raise body_too_large(self._limits)
+        self.has_body = self._missing > 0 or self._chunks is not None
+        self.keep_alive = head.keep_alive and is_current
+
+        path, _, query = head.target.decode("latin-1").partition("?")
+        if not path.startswith("/") and "://" in path:
+            # The form that proxies are sent. Its host overrides the header.
+            headers["host"], _, rest = path.partition("://")[2].partition("/")
+            path = "/" + rest
+        return HttpRequest(method, unquote(path), query, headers)
