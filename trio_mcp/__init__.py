@@ -20,6 +20,8 @@ from ._version import __version__
 # A program pays only for what it uses: a stdio client never imports httpx, nor a server the client.
 _HOMES = {
     "open_bridge": "_bridge",
+    "Config": "_client.config",
+    "RegisteredTool": "_client.registry",
     "load_config": "_client.config",
     "Group": "_client.group",
     "open_mcp_group": "_client.group",
@@ -43,10 +45,10 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from ._bridge import open_bridge
-    from ._client.config import load_config
+    from ._client.config import Config, load_config
     from ._client.connect import open_mcp_session
     from ._client.group import Group, open_mcp_group
-    from ._client.registry import ToolRegistry
+    from ._client.registry import RegisteredTool, ToolRegistry
     from ._client.session import Session
     from ._rpc.interfaces import Principal
     from ._rpc.limits import Limits
@@ -72,6 +74,7 @@ else:
 
 
 __all__ = [
+    "Config",
     "ConfigError",
     "ConnectionLost",
     "Context",
@@ -85,6 +88,7 @@ __all__ = [
     "Principal",
     "ProtocolError",
     "Question",
+    "RegisteredTool",
     "RemoteError",
     "RequestTimeout",
     "Server",

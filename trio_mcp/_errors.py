@@ -81,6 +81,11 @@ class ConnectionLost(TransportError):
         self.returncode = returncode
         self.stderr = stderr
 
+    @property
+    def details(self) -> dict[str, Any]:
+        """The keyword arguments for another error with the same cause."""
+        return {"command": self.command, "returncode": self.returncode, "stderr": self.stderr}
+
     def _describe(self) -> str:
         tail = printable(self.stderr).strip()
         return f"{self.args[0]}; its stderr ended with:\n{tail}" if tail else str(self.args[0])

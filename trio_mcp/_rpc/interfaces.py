@@ -98,12 +98,7 @@ class Connection(Peer, ABC):
     def check_open(self) -> None:
         """Raises `Undelivered` once the connection is lost. Call it before sending."""
         if self.lost is not None:
-            raise Undelivered(
-                self.lost.args[0],
-                command=self.lost.command,
-                returncode=self.lost.returncode,
-                stderr=self.lost.stderr,
-            )
+            raise Undelivered(*self.lost.args, **self.lost.details)
 
     async def wait_lost(self) -> ConnectionLost:
         """Wait for the end, and return a copy of its cause."""

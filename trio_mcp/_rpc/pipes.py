@@ -9,6 +9,8 @@ import trio
 
 from .._errors import ConnectionLost
 from .._wire.buffer import Frame
+from .._wire.jsonrpc import encode_message
+from .inbound import cancellation
 from .interfaces import BARE, Connection, Envelope, Peer, Pipe, Report, Service
 from .limits import Limits
 from .multiplexer import Multiplexer
@@ -71,6 +73,12 @@ class PipeMultiplexer(Multiplexer):
         self._write_error = error
         self._written.unpark_all()
 
+    def cancel_calls(self) -> None:
+        """Otherwise a server would finish them before it exits, for nobody."""
+        for id, waiter in self._pending.items():
+            if waiter.outcome is None:
+                self.send_soon(encode_message(cancellation(id)))
+
     async def flush(self) -> None:
         while self._queued and self._write_error is None:
             await self._written.park()
@@ -120,6 +128,7 @@ async def connect_pipe(
         closed = ConnectionLost("the connection was closed")
         try:
             yield connection
+            connection.cancel_calls()
             connection.lose(closed)
             with trio.move_on_after(_FLUSH_TIMEOUT):
                 await connection.flush()

@@ -34,7 +34,7 @@ class Timer:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         _innermost.reset(self._token)
-        if self._scope.__exit__(kind, error, traceback):
+        if self._scope.__exit__(kind, error, traceback) and self._scope.cancelled_caught:
             raise RequestTimeout(self.what, self.seconds) from None
 
     def restart(self) -> None:

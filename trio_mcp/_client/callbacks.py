@@ -1,0 +1,153 @@
+"""Running the user's callbacks, for the server's questions and for what belongs to no call."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+import trio
+from msgspec import Raw
+
+from .._errors import McpError, RemoteError
+from .._protocol.base import JsonObject
+from .._protocol.content import TextContent
+from .._protocol.inputs import ElicitRequest, ElicitResult, ListRootsResult, SampleRequest, SampleResult
+from .._protocol.lenient import read
+from .._protocol.revisions import Revision
+from .._rpc.tasks import call_back
+from .._wire.jsonrpc import METHOD_NOT_FOUND
+from .settings import Settings, as_roots
+
+logger = logging.getLogger("trio_mcp")
+
+T = TypeVar("T")
+
+_MAX_QUEUED = 16_384
+_CATCH_UP_TIMEOUT = 1.0
+
+
+class Unanswerable(RemoteError):
+    """The server asked for something that the user gave no callback for."""
+
+    def __init__(self, method: str) -> None:
+        option = {
+            "elicitation/create": "on_elicit",
+            "sampling/createMessage": "on_sample",
+            "roots/list": "roots",
+        }
+        hint = f": open the session with {option[method]}=" if method in option else ""
+        super().__init__(METHOD_NOT_FOUND, f"this client does not offer {method}{hint}")
+
+
+class Callbacks:
+    """Questions are answered in the task that asks. Logs and errors queue for `run`, in order."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.queued: deque[tuple[Callable[[Any], object], object]] = deque()
+        self._arrived = trio.lowlevel.ParkingLot()
+        self._finished = 0
+        self._progressed = trio.lowlevel.ParkingLot()
+        self._task: trio.lowlevel.Task | None = None
+        self._running = True
+
+    def capabilities(self, revision: Revision) -> JsonObject:
+        settings = self.settings
+        offered: JsonObject = {}
+        if settings.on_elicit and revision.elicitation:
+            offered["elicitation"] = {"form": {}, "url": {}} if revision.url_elicitation else {}
+        if settings.on_sample:
+            offered["sampling"] = {}
+        if settings.roots is not None:
+            offered["roots"] = {} if revision.stateless else {"listChanged": True}
+        return offered | settings.capabilities
+
+    async def answer(self, method: str, params: Raw) -> Raw:
+        """The result of one of the server's requests. What a callback raises passes through."""
+        settings = self.settings
+        result: object
+        if method == "elicitation/create" and settings.on_elicit:
+            question = read(params, ElicitRequest, method)
+            answer = self._expect(await call_back(settings.on_elicit, question), ElicitResult, "on_elicit")
+            result = _complete_form(question, answer)
+        elif method == "sampling/createMessage" and settings.on_sample:
+            reply: object = await call_back(settings.on_sample, read(params, SampleRequest, method))
+            if isinstance(reply, str):
+                reply = SampleResult("assistant", TextContent(reply), "unknown")
+            result = self._expect(reply, SampleResult, "on_sample")
+        elif method == "roots/list" and (roots := settings.roots) is not None:
+            result = ListRootsResult(as_roots(await call_back(roots) if callable(roots) else roots))
+        else:
+            raise Unanswerable(method)
+        return Raw(settings.codec.encode(result))
+
+    def _expect(self, value: object, type: type[T], callback: str) -> T:
+        try:
+            return msgspec.convert(value, type)
+        except msgspec.ValidationError as error:
+            raise TypeError(f"{callback} must return a valid {type.__name__}: {error}") from None
+
+    def report(self, error: McpError) -> None:
+        """Pass on an error that belongs to no call."""
+        error.server = self.settings.name
+        if self.settings.on_error and self._running:
+            self.queue(self.settings.on_error, error)
+        else:
+            logger.warning("%s", error, exc_info=error.__cause__)
+
+    def report_failure(self, what: str, cause: Exception) -> None:
+        error = McpError(f"{what} raised {cause!r}")
+        error.__cause__ = cause
+        self.report(error)
+
+    def queue(self, callback: Callable[[Any], object], argument: object) -> None:
+        if len(self.queued) < _MAX_QUEUED:
+            self.queued.append((callback, argument))
+            self._arrived.unpark()
+            if len(self.queued) == _MAX_QUEUED:
+                logger.warning("on_log and on_error are %d messages behind: dropping new ones", _MAX_QUEUED)
+
+    async def run(self) -> None:
+        self._task = trio.lowlevel.current_task()
+        try:
+            while True:
+                while self.queued:
+                    await self._run_first()
+                await self._arrived.park()
+        finally:
+            self._running = False
+
+    async def _run_first(self) -> None:
+        callback, argument = self.queued[0]
+        try:
+            await call_back(callback, argument)
+        except Exception as error:
+            if callback is self.settings.on_error:
+                logger.exception("on_error failed on: %s", argument)
+            else:
+                self.report_failure("a callback", error)
+        self.queued.popleft()
+        self._finished += 1
+        self._progressed.unpark_all()
+
+    async def catch_up(self) -> None:
+        """Wait a little for what is queued, so that a call's logs are seen before its result."""
+        if self._running and trio.lowlevel.current_task() is not self._task:
+            goal = self._finished + len(self.queued)
+            with trio.move_on_after(_CATCH_UP_TIMEOUT):
+                while self._finished < goal:
+                    await self._progressed.park()
+
+
+def _complete_form(question: ElicitRequest, answer: ElicitResult) -> ElicitResult:
+    """Fill in the defaults of the fields that the user left out."""
+    fields = (question.requested_schema or {}).get("properties")
+    if answer.action != "accept" or not isinstance(fields, dict):
+        return answer
+    defaults = {name: field.get("default") for name, field in fields.items() if isinstance(field, dict)}
+    # A form's values cannot be null: that is a field left out.
+    given = [*defaults.items(), *(answer.content or {}).items()]
+    return msgspec.structs.replace(
+        answer, content={name: value for name, value in given if value is not None}
+    )

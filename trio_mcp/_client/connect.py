@@ -1,0 +1,141 @@
+"""`open_mcp_session`: from whatever names a server to a session."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import trio
+
+from .._errors import McpError
+from .._protocol.base import JsonObject
+from .._protocol.events import LogLevel
+from .._protocol.opening import Implementation
+from .._rpc.interfaces import Service, Transport
+from .._rpc.limits import MIB, Limits
+from .._rpc.tasks import open_background
+from .._text import safe_command
+from .._transports.child import Stdio
+from .._transports.memory import InProcess
+from .._transports.streams import StreamTransport
+from .._version import __version__
+from .._wire.codec import PLAIN, Codec, DecodeHook, EncodeHook
+from .callbacks import Callbacks
+from .known_tools import KnownTools
+from .link import Link
+from .session import Session
+from .settings import OnElicit, OnError, OnLog, OnSample, Roots, Settings, checked_timeout
+
+Target = str | Sequence[str | os.PathLike[str]] | Transport | Service | trio.abc.Stream
+
+
+def open_mcp_session(
+    target: Target,
+    *,
+    name: str | None = None,
+    timeout: float | None = 300,
+    protocol_version: str | None = None,
+    on_elicit: OnElicit | None = None,
+    on_sample: OnSample | None = None,
+    on_log: OnLog | None = None,
+    log_level: LogLevel = "debug",
+    roots: Roots | None = None,
+    on_error: OnError | None = None,
+    restart: bool = True,
+    max_message_size: int = 64 * MIB,
+    client_info: Implementation | None = None,
+    capabilities: JsonObject | None = None,
+    enc_hook: EncodeHook | None = None,
+    dec_hook: DecodeHook | None = None,
+) -> AbstractAsyncContextManager[Session]:
+    """Connect to a server for the length of an `async with` block.
+
+    Entering raises an `McpError` if the server cannot be reached. After that, a lost connection fails
+    calls but never the block. Leaving shuts down in order within 10 seconds, under cancellation too.
+    Callbacks may be sync or async.
+
+    Args:
+        target: A URL, a command as a list, a `Server`, a `trio.abc.Stream` (which the session closes),
+            or a transport such as `Stdio`, `Http` or `Sse`.
+        name: Put at the start of each of the session's errors.
+        timeout: Seconds of silence after which a call, or the opening, fails. None waits for ever.
+        protocol_version: The revision to insist on. By default, the newest that both sides speak.
+        on_elicit: Puts the server's question to the user.
+        on_sample: Gets a model's reply for the server.
+        on_log: Takes the server's log messages, from `log_level` up.
+        log_level: See `on_log`.
+        roots: The directories that the server may work in, or a function that returns them.
+        on_error: Takes errors that belong to no call. By default they go to the `trio_mcp` logger.
+        restart: Whether the next call after a lost connection opens a new one.
+        max_message_size: In bytes, either way.
+        client_info: What we tell the server that we are.
+        capabilities: Declared on top of those that the callbacks imply, in their wire form.
+        enc_hook: Turns a value that msgspec cannot write into one that it can.
+        dec_hook: Builds a type that msgspec cannot read, for `parse` and `result_type`.
+    """
+    for option, hook in ("enc_hook", enc_hook), ("dec_hook", dec_hook):
+        if hook is not None and not callable(hook):
+            raise TypeError(f"{option} must be a function, not {type(hook).__name__}")
+    settings = Settings(
+        name=name,
+        timeout=checked_timeout(timeout),
+        protocol_version=protocol_version,
+        on_elicit=on_elicit,
+        on_sample=on_sample,
+        on_log=on_log,
+        on_error=on_error,
+        log_level=log_level,
+        roots=roots,
+        restart=restart,
+        client_info=client_info or Implementation("trio-mcp", __version__),
+        capabilities=dict(capabilities or {}),
+        limits=Limits(max_message_size=max_message_size),
+        codec=Codec(enc_hook, dec_hook) if enc_hook or dec_hook else PLAIN,
+    )
+    return _open(as_transport(target), settings)
+
+
+def as_transport(target: Target) -> Transport:
+    match target:
+        case Transport():
+            return target
+        case Service():
+            return InProcess(target)
+        case trio.abc.Stream():
+            return StreamTransport(target)
+        case str() if "://" in target.partition(" ")[0]:
+            from .._transports.http.targets import Http
+
+            return Http(target)
+        case str():
+            raise ValueError(
+                f"target `{safe_command(target.split())}` is not a URL: start it with http:// or https://, "
+                'or give a command as a list, such as ["npx", "-y", "some-server"]'
+            )
+        case [command, *args]:
+            return Stdio(command, *args)
+        case []:
+            raise ValueError("target is an empty command")
+    raise TypeError(
+        "target must be a URL, a command as a list, a Server, a stream or a transport, "
+        f"not {type(target).__name__}"
+    )
+
+
+@asynccontextmanager
+async def _open(transport: Transport, settings: Settings) -> AsyncIterator[Session]:
+    callbacks = Callbacks(settings)
+    tools = KnownTools(settings)
+    async with open_background() as nursery:
+        nursery.start_soon(callbacks.run)
+        link = Link(transport, callbacks, nursery, tools.on_change)
+        try:
+            try:
+                await link.open()
+            except McpError as error:
+                error.server = settings.name
+                raise
+            yield Session(link, callbacks, tools, nursery)
+        finally:
+            link.close()
+            with trio.CancelScope(shield=True):
+                await callbacks.catch_up()

@@ -1,0 +1,74 @@
+"""What a session remembers of the server's tools, in order to call them properly."""
+
+from .._protocol.base import JsonObject
+from .._protocol.events import Change
+from .._protocol.headers import HeaderParam, encode_value, header_params, mirrored_arguments
+from .._protocol.schemas import Schema
+from .._protocol.tools import CallToolResult, Tool
+from .._wire.codec import PLAIN
+from .pages import leave_out
+from .settings import Settings
+
+
+class KnownTools:
+    """The header marks and output schemas of the last listing.
+
+    Attributes:
+        generation: Grows whenever the server's list may have changed.
+        listings: How often it has been asked for.
+        is_current: The server was asked for its list since the last change.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.generation = 0
+        self.listings = 0
+        self.is_current = False
+        self._settings = settings
+        self._marks: dict[str, list[HeaderParam]] = {}
+        self._schemas: dict[str, JsonObject | Schema] = {}
+
+    def on_change(self, change: Change) -> None:
+        if change.kind == "tools":
+            self.generation += 1
+            self.is_current = False
+
+    def learn(self, tools: list[Tool], *, mirrors_headers: bool) -> list[Tool]:
+        """Remember `tools`, and return those that can be called."""
+        self._marks = {}
+        usable = []
+        for tool in tools:
+            try:
+                # Few schemas have marks, and searching the text is far quicker than walking them.
+                if mirrors_headers and b"x-mcp-header" in PLAIN.encode(tool.input_schema):
+                    self._marks[tool.name] = header_params(tool.input_schema)
+                usable.append(tool)
+            except ValueError as error:
+                leave_out(self._settings.name, "tools/list", repr(tool.name), error)
+        self._schemas = {tool.name: tool.output_schema for tool in usable if tool.output_schema is not None}
+        self.note_listing()
+        return usable
+
+    def note_listing(self) -> None:
+        """A listing that failed counts too, or every call would try again."""
+        self.listings += 1
+        self.is_current = True
+
+    def headers_for(self, name: str, arguments: object) -> dict[str, str]:
+        if not self._marks.get(name):
+            return {}
+        as_sent = PLAIN.decode(self._settings.codec.encode(arguments))
+        values = mirrored_arguments(self._marks[name], as_sent)
+        return {header: encode_value(value) for header, value in values.items()}
+
+    def problem_with(self, name: str, result: CallToolResult) -> str | None:
+        """How `result` breaks the tool's output schema, if it does."""
+        schema = self._schemas.get(name)
+        if schema is None or result.is_error:
+            return None
+        if not isinstance(schema, Schema):
+            try:
+                schema = self._schemas[name] = Schema(schema)
+            except ValueError as error:
+                return f"the schema itself is invalid: {error}"
+        problem = schema.problem(result.structured_content)
+        return "it has no structured content" if problem and result.structured_content is None else problem
