@@ -1,0 +1,36 @@
+"""The `WWW-Authenticate` header (RFC 9110, section 11), read and written. No I/O."""
+
+import re
+from collections.abc import Mapping
+
+# Possessive, so that time is linear. Unquoted values are taken loosely: servers leave URLs bare.
+_ITEM = re.compile(r'([^\s,="]++)(?:[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*+)))?', re.DOTALL)
+_ESCAPED = re.compile(r"\\(.)", re.DOTALL)
+_SPECIAL = re.compile(r'["\\]')
+_UNWRITABLE = re.compile(r"[^ -~]")
+
+
+def parse_challenges(header: str) -> dict[str, dict[str, str]]:
+    """The parameters of each scheme, with names in lower case. The first of a name stands. Never raises."""
+    challenges: dict[str, dict[str, str]] = {}
+    parameters: dict[str, str] = {}
+    for item in _ITEM.finditer(header):
+        name, quoted, bare = item.groups()
+        if quoted is not None:
+            parameters.setdefault(name.lower(), _ESCAPED.sub(r"\1", quoted))
+        elif bare is not None:
+            parameters.setdefault(name.lower(), bare)
+        else:
+            parameters = {}
+            challenges.setdefault(name.lower(), parameters)
+    return challenges
+
+
+def write_challenge(scheme: str, parameters: Mapping[str, str | None]) -> str:
+    """One challenge, without the parameters that are empty."""
+    quoted = (
+        '{}="{}"'.format(name, _SPECIAL.sub(r"\\\g<0>", _UNWRITABLE.sub("?", value)))
+        for name, value in parameters.items()
+        if value
+    )
+    return f"{scheme} {', '.join(quoted)}".rstrip()

@@ -1,0 +1,355 @@
+"""What all flows share: putting a token on requests, and getting another when it is refused."""
+
+import copy
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from typing import Any
+
+import httpx
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .._rpc.timer import untimed
+from ._addresses import AddressGuard, canonical, origin, parse_url, shown
+from ._challenges import parse_challenges
+from ._discovery import IssuerMetadata, ResourceMetadata, discover, same_issuer
+from ._errors import AuthError, LoginRequired, explain
+from ._signing import dpop_proof, new_dpop_key
+from ._store import Client, Login, TokenStore
+from ._tokens import exchange
+from ._web import TIMEOUT, Web
+
+_MAX_RENEWALS = 3  # For one request: a refresh, a login and a step-up.
+_MAX_SENDS = 8
+_REST = 60
+
+
+def words(scopes: str | Iterable[str]) -> tuple[str, ...]:
+    """Scopes, in order and without repeats."""
+    return tuple(dict.fromkeys((scopes if isinstance(scopes, str) else " ".join(scopes)).split()))
+
+
+class Challenge(Struct, frozen=True):
+    """Why the server refused a request."""
+
+    parameters: dict[str, str] = {}
+    only_dpop: bool = False
+    peer: str | None = None
+
+    @classmethod
+    def of(cls, headers: Any, peer: str | None = None) -> "Challenge":
+        schemes = parse_challenges(headers.get("www-authenticate", ""))
+        parameters = schemes.get("dpop", {}) | schemes.get("bearer", {})
+        return cls(parameters, "dpop" in schemes and "bearer" not in schemes, peer)
+
+    @property
+    def error(self) -> str | None:
+        return self.parameters.get("error")
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        return words(self.parameters.get("scope", ""))
+
+    @property
+    def is_step_up(self) -> bool:
+        return self.error == "insufficient_scope"
+
+
+class Site:
+    """What one flow knows of one server."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.origin = origin(parse_url(key))
+        self.lock = trio.Lock()
+        self.login: Login | None = None
+        self.renew_at = -math.inf  # The store has not been read yet.
+        self.nonce: str | None = None
+        self.failure: AuthError | None = None
+        self.asked: frozenset[str] | None = None  # The scopes that this flow last asked a user for.
+        self.rests_until = -math.inf
+
+    def use(self, login: Login | None) -> None:
+        self.login = login
+        self.renew_at = _renew_at(login)
+
+
+def _renew_at(login: Login | None) -> float:
+    if login is None or login.refresh_token is None or login.expires_at is None:
+        return math.inf  # The server will say when.
+    return login.expires_at - min(30, (login.expires_at - login.issued_at) / 10)
+
+
+class Errand(Struct):
+    """One request's way to a token."""
+
+    site: Site
+    client: Any = None
+    background: bool = False
+    refreshed: bool = False
+    granted: bool = False
+
+
+class Flow(httpx.Auth, ABC):
+    """An `httpx.Auth` that keeps a login for each server. Subclasses say how to get a new one."""
+
+    _needs_user = False
+    _grant_timeout: float = 60
+
+    def __init__(
+        self,
+        store: TokenStore,
+        *,
+        issuer: str | None,
+        client_id: str | None,
+        scopes: str | Iterable[str],
+        dpop: bool,
+        allow_hosts: str | Collection[str],
+    ) -> None:
+        self._store = store
+        self._issuer = issuer
+        self._client_id = client_id
+        self._scopes = words(scopes)
+        self._dpop = dpop
+        self._allowed = words(allow_hosts)
+        self._trusted: list[str] = []
+        self._sites: dict[str, Site] = {}
+        self._targets: dict[str, Site] = {}
+        if issuer is not None:
+            self._trust(issuer)
+
+    def _trust(self, url: str) -> None:
+        """The user named `url`, so its address is not in question."""
+        try:
+            self._trusted.append(canonical(url))
+        except AuthError as error:
+            raise ValueError(str(error)) from None
+
+    @abstractmethod
+    async def _grant(self, web: Web, site: Site, draft: Login, metadata: IssuerMetadata) -> Login:
+        """Fill in the client and the tokens of `draft`."""
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        raise RuntimeError(f"{type(self).__name__} needs an AsyncClient, running on Trio")
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        extensions = request.extensions
+        site = self._site(extensions.get("trio_mcp.url") or str(request.url))
+        if origin(request.url) != site.origin:
+            yield request
+            return
+        errand = Errand(site, extensions.get("trio_mcp.client"), bool(extensions.get("trio_mcp.background")))
+        if time.time() >= site.renew_at:
+            await self._renew(errand, None, None)
+        renewals = 0
+        for sends in range(1, _MAX_SENDS + 1):
+            login, nonce = site.login, site.nonce
+            if login:
+                request.headers["authorization"] = f"{login.token_type} {login.access_token}"
+                if login.dpop_key and login.token_type == "DPoP":
+                    proof = dpop_proof(login.dpop_key, request.method, request.url, nonce, login.access_token)
+                    request.headers["dpop"] = proof
+            response = yield request
+            if login and login.dpop_key:
+                site.nonce = response.headers.get("dpop-nonce", site.nonce)
+            if response.status_code not in (401, 403) or origin(response.url) != site.origin:
+                return
+            challenge = Challenge.of(response.headers, response.extensions.get("trio_mcp.peer"))
+            if response.status_code == 403 and not challenge.is_step_up:
+                return
+            await _discard(response)
+            if challenge.error == "use_dpop_nonce":
+                if site.nonce == nonce or sends == _MAX_SENDS:
+                    raise _refusal(site, challenge, login)
+                continue
+            renewals += 1
+            if renewals > _MAX_RENEWALS or (errand.granted and not challenge.is_step_up):
+                if errand.granted and self._needs_user:  # Or each call would open another browser tab.
+                    site.rests_until = trio.current_time() + _REST
+                raise _refusal(site, challenge, login)
+            try:
+                await self._renew(errand, login, challenge)
+            except LoginRequired:
+                if errand.background:
+                    return
+                raise
+
+    def _site(self, target: str) -> Site:
+        site = self._targets.get(target)
+        if site is None:
+            if len(self._targets) >= 1024:
+                self._targets.clear()
+            key = canonical(target)
+            site = self._targets[target] = self._sites.setdefault(key, Site(key))
+        return site
+
+    async def _renew(self, errand: Errand, refused: Login | None, challenge: Challenge | None) -> None:
+        """One task does the work. Those that waited for it share its login, or its failure."""
+        site = errand.site
+        earlier = site.failure
+        patience = self._grant_timeout + 10 * TIMEOUT
+        with nullcontext() if errand.background else untimed(), trio.move_on_after(patience):
+            async with site.lock:
+                if site.failure and site.failure is not earlier:
+                    raise copy.copy(site.failure)
+                try:
+                    if challenge is None:
+                        await self._prepare(errand)
+                    elif site.login is None or _same_token(site.login, refused):
+                        await self._recover(errand, refused, challenge)
+                except AuthError as error:
+                    if not isinstance(error, LoginRequired):
+                        site.failure = copy.copy(error)
+                    raise
+            return
+        raise AuthError(f"could not log in to {shown(site.key)} in {patience:g} s")
+
+    async def _prepare(self, errand: Errand) -> None:
+        """Before a request: read the store, and refresh a token that is about to expire."""
+        site = errand.site
+        if time.time() >= site.renew_at:
+            await self._reload(site)
+        if (login := site.login) and time.time() >= site.renew_at:
+            try:
+                async with self._open_web(errand) as web:
+                    await self._refresh(errand, web, login)
+            except AuthError:
+                if time.time() >= (login.expires_at or 0):
+                    raise
+                site.renew_at = login.expires_at or 0
+
+    async def _recover(self, errand: Errand, refused: Login | None, challenge: Challenge) -> None:
+        site = errand.site
+        await self._reload(site)
+        if site.login and not _same_token(site.login, refused) and time.time() < site.renew_at:
+            return  # Another process has been here.
+        login = site.login
+        can_refresh = login and login.refresh_token and not errand.refreshed and not challenge.is_step_up
+        if not can_refresh:
+            self._check_may_grant(errand, challenge)
+        async with self._open_web(errand, challenge.peer) as web:
+            resource, metadata = await self._discover(web, site, challenge)
+            moved = login and not same_issuer(login.issuer, metadata.issuer)
+            if login and can_refresh and not moved and await self._refresh(errand, web, login):
+                return
+            self._check_may_grant(errand, challenge)
+            await self._log_in(web, site, challenge, resource, metadata)
+            errand.granted = True
+
+    def _check_may_grant(self, errand: Errand, challenge: Challenge) -> None:
+        site = errand.site
+        asked_before = challenge.is_step_up and site.asked is not None and site.asked >= set(challenge.scopes)
+        if asked_before or trio.current_time() < site.rests_until:
+            raise _refusal(site, challenge, site.login)
+
+    async def _discover(
+        self, web: Web, site: Site, challenge: Challenge
+    ) -> tuple[ResourceMetadata, IssuerMetadata]:
+        await web.vet(site.key)
+        known = site.login.issuer if site.login else None
+        # A client id that the user gave means something only to the issuer that first took it.
+        issuer = self._issuer or (known if self._client_id else None)
+        return await discover(web, site.key, challenge.parameters.get("resource_metadata"), issuer, known)
+
+    async def _log_in(
+        self, web: Web, site: Site, challenge: Challenge, resource: ResourceMetadata, metadata: IssuerMetadata
+    ) -> None:
+        if metadata.token_endpoint is None:
+            raise AuthError(f"the metadata of {shown(metadata.issuer)} names no token endpoint")
+        old = site.login if site.login and same_issuer(site.login.issuer, metadata.issuer) else None
+        wanted = self._scopes + challenge.scopes or resource.scopes_supported
+        bound = self._dpop or challenge.only_dpop or resource.dpop_bound_access_tokens_required
+        draft = Login(
+            resource=resource.resource,
+            issuer=metadata.issuer,
+            token_endpoint=metadata.token_endpoint,
+            client=old.client if old else Client(""),
+            scopes=words([*(old.scopes if old else ()), *wanted]),
+            dpop_key=new_dpop_key() if bound or (old and old.dpop_key) else None,
+        )
+        if old and old.client.redirect_uri and not challenge.is_step_up:
+            # An issuer that has forgotten our registration says so only to the browser. So the dead
+            # login goes now, and if this attempt fails, the next one registers afresh.
+            async with self._store.lock(site.key):
+                if _same_token(old, await self._store.load(site.key)):
+                    await self._keep(site, None)
+        login = await self._grant(web, site, draft, metadata)
+        site.asked = frozenset(login.scopes)
+        site.use(login)
+        async with self._store.lock(site.key):
+            await self._keep(site, login)
+
+    async def _refresh(self, errand: Errand, web: Web, stale: Login) -> bool:
+        """Whether there is a new token. A refresh token that the issuer refuses is dropped."""
+        site = errand.site
+        async with self._store.lock(site.key):
+            await self._reload(site)
+            login = site.login
+            if login and not _same_token(login, stale) and time.time() < site.renew_at:
+                return True
+            if login is None or login.refresh_token is None:
+                return False
+            errand.refreshed = True
+            grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
+            # Once the request is out, the old token may be spent.
+            with trio.move_on_after(2 * TIMEOUT, shield=True):
+                try:
+                    renewed = await exchange(web, login, grant)
+                except AuthError as error:
+                    if error.code in (None, "temporarily_unavailable", "server_error"):
+                        raise
+                    unknown = error.code == "invalid_client" and login.client.redirect_uri
+                    await self._keep(site, None if unknown else replace(login, refresh_token=None))
+                    return False
+                await self._keep(site, renewed)
+                return True
+        raise AuthError(f"could not refresh and store the login for {shown(site.key)} in {2 * TIMEOUT} s")
+
+    async def _reload(self, site: Site) -> None:
+        stored = await self._store.load(site.key)
+        if stored and not (
+            self._client_id in (None, stored.client.id)
+            and same_issuer(self._issuer or stored.issuer, stored.issuer)
+        ):
+            stored = None
+        if not (
+            stored and site.login and site.login.issued_at > stored.issued_at
+        ):  # Ours could not be saved.
+            site.use(stored)
+
+    async def _keep(self, site: Site, login: Login | None) -> None:
+        site.use(login)
+        await self._store.save(site.key, login)
+
+    @asynccontextmanager
+    async def _open_web(self, errand: Errand, peer: str | None = None) -> AsyncIterator[Web]:
+        guard = AddressGuard(errand.site.key, self._allowed, self._trusted, peer)
+        async with AsyncExitStack() as stack:
+            yield Web(errand.client or await stack.enter_async_context(httpx.AsyncClient()), guard.check)
+
+
+def _same_token(login: Login, other: Login | None) -> bool:
+    return other is not None and (login.access_token, login.issued_at) == (
+        other.access_token,
+        other.issued_at,
+    )
+
+
+def _refusal(site: Site, challenge: Challenge, login: Login | None) -> AuthError:
+    description = challenge.parameters.get("error_description")
+    reasons = explain(challenge.error, description, [login.access_token] if login else [])
+    if challenge.is_step_up:
+        fault = f"needs scopes that were not granted{explain(' '.join(challenge.scopes), None)}"
+    else:
+        fault = "refuses the token that its authorization server issued"
+    return AuthError(f"{shown(site.key)} {fault}{reasons}", code=challenge.error)
+
+
+async def _discard(response: httpx.Response) -> None:
+    """Free the connection before a long login. And httpx would read the body, however long it is."""
+    await response.stream.aclose()  # type: ignore[union-attr]
+    response.stream = type(response)(response.status_code, content=b"").stream
