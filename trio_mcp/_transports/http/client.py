@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
-import msgspec
 import trio
+from msgspec import Struct
 
 from ..._errors import (
     HttpStatusError,
@@ -25,13 +24,11 @@ from ..._rpc.tasks import backoff
 from ..._rpc.timer import Timer
 from ..._text import excerpt
 from ..._wire.buffer import Frame, too_large
-from ..._wire.codec import PLAIN
 from ..._wire.jsonrpc import (
     BadMessage,
     Message,
     Notification,
     Request,
-    RequestId,
     Response,
     decode_message,
     encode_message,
@@ -47,46 +44,18 @@ _FALLBACK_TIMEOUT = 5.0
 _LISTEN_TIMEOUT = 1.0
 _RESUME_ATTEMPTS = 5
 _STEADY_SECONDS = 10.0
-_MAX_STRAYS = 1024
-
-
-class _Progress(msgspec.Struct):
-    token: RequestId | None = msgspec.field(default=None, name="progressToken")
 
 
 class _OlderTransport(ProtocolError):
     """The server opened an HTTP+SSE stream in answer to a POST."""
 
 
-class _Call(Errand):
+class _Call(Struct, frozen=True):
     """A request in flight."""
 
-    __slots__ = ("back", "envelope", "request", "strays")
-
-    def __init__(self, errands: set[Errand], request: Request, back: Peer, envelope: Envelope) -> None:
-        super().__init__(errands)
-        self.request = request
-        self.back = back
-        self.envelope = envelope
-        self.strays: tuple[trio.MemorySendChannel[Notification], trio.CancelScope] | None = None
-
-    def relate(self, notification: Notification, nursery: trio.Nursery) -> None:
-        """Pass on progress that came on the GET stream, whose reader must not wait for user code."""
-
-        async def relay(queue: trio.MemoryReceiveChannel[Notification], scope: trio.CancelScope) -> None:
-            try:
-                with scope:
-                    async for notification in queue:
-                        await self.back.notify(notification)
-            except Exception as error:
-                self.fail(error)
-
-        if self.strays is None:
-            sender, queue = trio.open_memory_channel[Notification](_MAX_STRAYS)
-            self.strays = sender, trio.CancelScope()
-            nursery.start_soon(relay, queue, self.strays[1])
-        with suppress(trio.WouldBlock):
-            self.strays[0].send_nowait(notification)
+    request: Request
+    back: Peer
+    envelope: Envelope
 
 
 def _pause(parser: SseParser, failures: int) -> float:
@@ -110,7 +79,6 @@ class StreamableConnection(HttpConnection):
     ) -> None:
         super().__init__(sender, nursery, handler, limits, report)
         self._handshake_era = False
-        self._calls: dict[str, _Call] = {}
         self._room = trio.Semaphore(_max_calls(limits))
         self._listening: trio.Event | None = None
         self._older: SseConnection | None = None
@@ -124,30 +92,25 @@ class StreamableConnection(HttpConnection):
             return await self._older.request(request, back, envelope)
         await trio.lowlevel.checkpoint_if_cancelled()
         self.check_open()
-        key = str(request.id)
-        call = self._calls[key] = _Call(self._errands, request, back, envelope)
-        try:
-            with call:
-                if request.method == "initialize":
-                    return await self._initialize(call)
-                if request.method == "subscriptions/listen":
-                    return await self._exchange(call)
-                try:
-                    self._room.acquire_nowait()
-                except trio.WouldBlock:
-                    await self._room.acquire()
-                try:
-                    return await self._exchange(call)
-                finally:
-                    self._room.release()
-        finally:
-            self._calls.pop(key, None)
-            if call.strays is not None:
-                call.strays[1].cancel()
+        call = _Call(request, back, envelope)
+        with Errand(self._errands):
+            if request.method == "initialize":
+                return await self._initialize(call)
+            if request.method == "subscriptions/listen":  # it never ends, so it must not starve the calls
+                return await self._exchange(call)
+            try:
+                self._room.acquire_nowait()
+            except trio.WouldBlock:
+                await self._room.acquire()
+            try:
+                return await self._exchange(call)
+            finally:
+                self._room.release()
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         if self._older is not None:
-            return await self._older.notify(notification, envelope)
+            await self._older.notify(notification, envelope)
+            return
         await super().notify(notification, envelope)
         if notification.method == "notifications/initialized" and not (self._listening or self._closed):
             self._listening = trio.Event()
@@ -263,14 +226,14 @@ class StreamableConnection(HttpConnection):
         elif isinstance(message, Notification) and message.method != CANCELLED:
             await call.back.notify(message)
         elif not isinstance(message, BadMessage):
-            await self._receive_late(encode_message(message), call.back)
+            await self._receive_while_open(encode_message(message), call.back)
         elif message.kind in ("reply", "unknown") and (message.id is None or same_id(id, message.id)):
             raise ProtocolError(f"bad response to {call.request.method}: {message.reason}")
         else:
-            await self._receive_late(message, call.back)
+            await self._receive_while_open(message, call.back)
         return None
 
-    async def _receive_late(self, frame: Frame, back: Peer) -> None:
+    async def _receive_while_open(self, frame: Frame, back: Peer) -> None:
         # A caller's task can outlive the nursery in which requests are answered.
         if not self._closed:
             await self.receive(frame, back)
@@ -361,7 +324,7 @@ class StreamableConnection(HttpConnection):
                     while chunk := await reply.receive():
                         for event in parser.feed(chunk):
                             if event.type == "message" and event.data:
-                                await self._hear(event.data)
+                                await self.receive(event.data, self._handler)
                 finally:
                     await reply.aclose()
             except McpError as error:
@@ -375,12 +338,3 @@ class StreamableConnection(HttpConnection):
             failures = 1 if trio.current_time() - start > _STEADY_SECONDS else failures + 1
             await trio.sleep(_pause(parser, failures))
             parser = self._next_parser(parser)
-
-    async def _hear(self, frame: Frame) -> None:
-        message = decode_message(frame) if isinstance(frame, bytes) else frame
-        if isinstance(message, Notification) and message.method == "notifications/progress":
-            with suppress(msgspec.DecodeError):
-                if call := self._calls.get(str(PLAIN.decode(message.params, _Progress).token)):
-                    call.relate(message, self._nursery)
-        else:
-            await self.receive(frame, self._handler)

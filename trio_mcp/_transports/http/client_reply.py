@@ -64,10 +64,13 @@ class Reply:
         inflater = self._inflater
         try:
             while not self._ended:
-                if inflater is not None and not inflater.eof:
-                    if piece := inflater.decompress(inflater.unconsumed_tail, _PIECE_SIZE):
-                        await trio.lowlevel.checkpoint()
-                        return piece
+                if (
+                    inflater
+                    and not inflater.eof
+                    and (piece := inflater.decompress(inflater.unconsumed_tail, _PIECE_SIZE))
+                ):
+                    await trio.lowlevel.checkpoint()
+                    return piece
                 chunk = await anext(self._chunks, None)
                 if chunk is None:
                     self._ended = True

@@ -1,6 +1,7 @@
 """The one path by which a client's HTTP requests leave: headers, credentials and redirects."""
 
 import logging
+import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -13,16 +14,12 @@ from ..._text import excerpt, safe_url
 from ..._version import __version__
 from .client_reply import Reply, failure
 from .pool import Pool
-from .targets import HttpTarget, checked_headers
+from .targets import HttpTarget, checked_headers, library_of
 
 POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 GET = {"accept": "text/event-stream", "cache-control": "no-cache"}
 
 _MAX_REDIRECTS = 5
-# The session measures silence itself.
-_FOREGROUND = {"timeout": httpx.Timeout(None).as_dict()}
-# Tells an auth flow that nobody waits for this request, so it must not start a login.
-_BACKGROUND = {**_FOREGROUND, "trio_mcp.background": True}
 
 _sending = ContextVar("trio_mcp.sending", default=False)
 
@@ -47,7 +44,7 @@ class _Cookies(httpx.Cookies):
 class _Client(httpx.AsyncClient):
     """Skips what httpx spends most of a request on: merging defaults, and seeking absent cookies."""
 
-    cookies: httpx.Cookies = None  # type: ignore[assignment]
+    cookies: httpx.Cookies = None  # type: ignore[assignment, override]
 
     def __init__(self, pool: Pool) -> None:
         super().__init__(transport=pool, timeout=None, trust_env=False)
@@ -55,6 +52,16 @@ class _Client(httpx.AsyncClient):
 
     def build_request(self, method: str, url: httpx.URL | str, **options: Any) -> httpx.Request:
         return httpx.Request(method, url, cookies=self.cookies, **options)
+
+
+def _adapted(auth: Any, client: httpx.AsyncClient) -> Any:
+    """httpx and httpx2 each take only their own `Auth`, though a flow works with either."""
+    home = library_of(client, "AsyncClient")
+    if home is None or library_of(auth, "Auth") in (None, home):
+        return auth
+    adapter = sys.modules[home].Auth()
+    adapter.async_auth_flow = auth.async_auth_flow
+    return adapter
 
 
 class Sender:
@@ -74,7 +81,15 @@ class Sender:
             raise TransportError(f"{safe_url(target.url)!r} is not a valid URL") from None
         self.url = url.copy_with(userinfo=b"") if url.userinfo else url
         auth = target.auth or ((url.username, url.password) if url.userinfo else None)
-        self._options: dict[str, Any] = {} if auth is None else {"auth": auth}
+        self._options: dict[str, Any] = {} if auth is None else {"auth": _adapted(auth, self._client)}
+        self._foreground = {
+            "timeout": httpx.Timeout(None).as_dict(),  # the session measures silence itself
+            # For an auth flow: whose token this is, and how to send requests of its own.
+            "trio_mcp.url": target.url,
+            "trio_mcp.client": self._client,
+        }
+        # Nobody waits for such a request, so an auth flow must not start a login for it.
+        self._background = {**self._foreground, "trio_mcp.background": True}
         self._moved: dict[str, httpx.URL] = {}
 
     def resolve(self, base: httpx.URL, reference: str) -> httpx.URL:
@@ -98,7 +113,7 @@ class Sender:
     ) -> Reply:
         """Returns once the response's head has come. Raises `TransportError`, or an auth flow's error."""
         headers = {**self._headers, **headers}
-        extensions = _BACKGROUND if background else _FOREGROUND
+        extensions = self._background if background else self._foreground
         first, redirects = url, 0
         if self._moved:
             url = self._moved.get(str(url), url)

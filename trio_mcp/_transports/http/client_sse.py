@@ -1,4 +1,4 @@
-"""The client of HTTP+SSE (2024-11-05): one event stream brings every message, and lasts as the session does."""
+"""The client of HTTP+SSE (2024-11-05): one event stream brings every message, and is the session."""
 
 from collections.abc import Callable
 
@@ -41,13 +41,14 @@ class SseConnection(HttpConnection):
     on_lost: Callable[[ConnectionLost], None] | None = None
 
     async def open(self) -> None:
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                return await self._open_stream()
-            except TransportError as error:
-                if attempt == _ATTEMPTS or not (is_transient(error) or isinstance(error, ConnectionLost)):
-                    raise
+        for attempt in range(_ATTEMPTS):
             await trio.sleep(backoff(attempt))
+            try:
+                await self._open_stream()
+                return
+            except TransportError as error:
+                if attempt + 1 == _ATTEMPTS or not (is_transient(error) or isinstance(error, ConnectionLost)):
+                    raise
 
     async def _open_stream(self) -> None:
         reply = await self._sender.send("GET", self._sender.url, GET)

@@ -30,6 +30,9 @@ class _Socket(trio.abc.Stream):
     """Trio's own stream goes through the scheduler even when it need not wait, and closes only async."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
+        self.peer = ""
+        with suppress(OSError):  # already reset, as the first read will say
+            self.peer = stream.socket.getpeername()[0]
         self._socket = socket.socket(fileno=stream.socket.detach())
         self._socket.setblocking(False)
 
@@ -113,7 +116,7 @@ class _Line:
             raise httpx.ReadError(_cause(error)) from error
         if not data and self.http.their_state is h11.SEND_RESPONSE:
             raise httpx.RemoteProtocolError("the server closed the connection without answering")
-        self.http.receive_data(data)
+        self.http.receive_data(bytes(data))
 
     def next_event(self) -> object:
         try:
@@ -196,7 +199,12 @@ class _Origin(httpx.AsyncBaseTransport):
             raise
         # httpx reads a refusal whole before an auth flow tries again.
         body = Body(line, self, math.inf if head.status_code < 300 else self._max_size)
-        extensions = {"http_version": b"HTTP/" + head.http_version, "reason_phrase": head.reason, BODY: body}
+        extensions = {
+            "http_version": b"HTTP/" + head.http_version,
+            "reason_phrase": head.reason,
+            BODY: body,
+            "trio_mcp.peer": line.raw.peer,
+        }
         return httpx.Response(
             head.status_code, headers=head.headers.raw_items(), stream=body, extensions=extensions
         )

@@ -56,7 +56,7 @@ def _checked_url(url: str) -> str:
     return url
 
 
-def _library(value: object, base: str) -> str | None:
+def library_of(value: object, base: str) -> str | None:
     """Which of httpx and httpx2 has the class named `base` that `value` is an instance of."""
     homes = (kind.__module__.partition(".")[0] for kind in type(value).__mro__ if kind.__name__ == base)
     return next((home for home in homes if home in ("httpx", "httpx2")), None)
@@ -81,14 +81,13 @@ class HttpTarget(Transport):
         self.headers = dict(headers or {})
         checked_headers(self.headers)
 
-        library = "httpx" if http_client is None else _library(http_client, "AsyncClient")
-        if library is None:
+        if http_client is not None and not library_of(http_client, "AsyncClient"):
             raise TypeError(f"http_client must be an httpx or httpx2 AsyncClient, not {type(http_client)}")
         if http_client is not None and (verify is not True or cert is not None):
             raise ValueError("verify and cert do not apply to http_client: set up its TLS when you make it")
         is_pair = isinstance(auth, tuple) and [type(part) for part in auth] == [str, str]
-        if not (auth is None or is_pair or callable(auth) or _library(auth, "Auth") == library):
-            raise TypeError(f"auth must be an {library}.Auth or a (user, password) pair, not {type(auth)}")
+        if not (auth is None or is_pair or callable(auth) or library_of(auth, "Auth")):
+            raise TypeError(f"auth must be an httpx.Auth or a (user, password) pair, not {type(auth)}")
         self.auth = auth
         self.http_client = http_client
         self.tls = Tls(verify, cert)
