@@ -31,7 +31,8 @@ def shown(url: object) -> str:
 
 def origin(url: Any) -> str:
     """The origin of a URL object of httpx or httpx2."""
-    return f"{url.scheme}://{url.netloc.decode()}"
+    default_port = ":443" if url.scheme == "https" else ":80"
+    return f"{url.scheme}://{url.netloc.decode().removesuffix(default_port)}"
 
 
 def canonical(url: str) -> str:

@@ -1,13 +1,18 @@
 """The `WWW-Authenticate` header (RFC 9110, section 11), read and written. No I/O."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 # Possessive, so that time is linear. Unquoted values are taken loosely: servers leave URLs bare.
 _ITEM = re.compile(r'([^\s,="]++)(?:[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*+)))?', re.DOTALL)
 _ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 _SPECIAL = re.compile(r'["\\]')
 _UNWRITABLE = re.compile(r"[^ -~]")
+
+
+def words(items: str | Iterable[str]) -> tuple[str, ...]:
+    """Scopes or the like, from a list or from one string with spaces: in order, and without repeats."""
+    return tuple(dict.fromkeys((items if isinstance(items, str) else " ".join(items)).split()))
 
 
 def parse_challenges(header: str) -> dict[str, dict[str, str]]:

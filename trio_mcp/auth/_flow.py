@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from .._rpc.timer import untimed
 from ._addresses import AddressGuard, canonical, origin, parse_url, shown
-from ._challenges import parse_challenges
+from ._challenges import parse_challenges, words
 from ._discovery import IssuerMetadata, ResourceMetadata, discover, same_issuer
 from ._errors import AuthError, LoginRequired, explain
 from ._signing import dpop_proof, new_dpop_key
@@ -26,11 +26,6 @@ from ._web import TIMEOUT, Web
 _MAX_RENEWALS = 3  # For one request: a refresh, a login and a step-up.
 _MAX_SENDS = 8
 _REST = 60
-
-
-def words(scopes: str | Iterable[str]) -> tuple[str, ...]:
-    """Scopes, in order and without repeats."""
-    return tuple(dict.fromkeys((scopes if isinstance(scopes, str) else " ".join(scopes)).split()))
 
 
 class Challenge(Struct, frozen=True):

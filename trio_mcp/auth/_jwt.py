@@ -17,6 +17,7 @@ from msgspec import Struct
 from .._rpc.interfaces import Principal
 from .._wire.codec import PLAIN
 from ._addresses import AddressGuard, parse_url, shown
+from ._challenges import words
 from ._discovery import require_issuer
 from ._errors import AuthError
 from ._web import Web
@@ -142,7 +143,7 @@ class JwtVerifier:
         if not isinstance(subject, str) or not isinstance(client_id, str | None):
             raise InvalidClaimError("sub")
         granted = claims.get("scope") or claims.get("scp") or ""
-        scopes = frozenset((granted if isinstance(granted, str) else " ".join(granted)).split())
+        scopes = frozenset(words(granted))
         return Principal(subject, self.issuer, client_id, scopes, MappingProxyType(claims))
 
     def _candidates(self, key_id: object) -> list[jwk.Key]:

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from .._rpc.tasks import call_back
 from ._addresses import parse_url, shown
+from ._challenges import words
 from ._discovery import IssuerMetadata
 from ._errors import AuthError, LoginRequired, explain
-from ._flow import Challenge, Errand, Flow, Site, words
+from ._flow import Challenge, Errand, Flow, Site
 from ._loopback import catch_redirect, listen, open_system_browser, parse_redirect
 from ._signing import digest
 from ._store import Client, Login, MemoryStore, TokenStore

@@ -15,7 +15,7 @@ from ._addresses import shown
 from ._errors import AuthError, explain
 from ._signing import Signer, dpop_proof
 from ._store import Client, Login
-from ._web import Reply, Web
+from ._web import Answer, Web
 
 _PUBLIC_FIELDS = {"grant_type", "scope", "resource", "audience", "client_id", "redirect_uri"}
 _HEADER_SAFE = re.compile(r"[!-~]+")
@@ -44,7 +44,7 @@ def auth_method(has_secret: bool, supported: Collection[str]) -> str:
     return "client_secret_post" if only_post else "client_secret_basic"
 
 
-def check_reply(reply: Reply, what: str, secrets: Iterable[str] = ()) -> None:
+def check_reply(reply: Answer, what: str, secrets: Iterable[str] = ()) -> None:
     """Raises `AuthError` for a refusal, which some servers send under status 200."""
     refusal = _Refusal()
     with suppress(AuthError):

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from .._errors import ProtocolError
 from .._protocol.lenient import read
-from .._text import excerpt
+from .._transports.http.client_reply import Reply, failure
+from .._transports.http.targets import library_of
 from ._addresses import parse_url, shown
 from ._errors import AuthError
 
@@ -21,7 +22,7 @@ TIMEOUT = 20
 _MAX_REDIRECTS = 5
 
 
-class Reply(Struct):
+class Answer(Struct):
     url: str
     status: int
     headers: Mapping[str, str]
@@ -44,8 +45,7 @@ class Web:
     def __init__(self, client: Any, check: Callable[[httpx.URL], Awaitable[None]]) -> None:
         self._client = client
         self._check = check
-        homes = (kind.__module__.partition(".")[0] for kind in type(client).__mro__)
-        self._library = sys.modules[next(home for home in homes if home in ("httpx", "httpx2"))]
+        self._library = sys.modules[library_of(client, "AsyncClient") or "httpx"]
 
     async def vet(self, url: str) -> httpx.URL:
         """Raises `AuthError` for a URL that must not be visited."""
@@ -55,7 +55,7 @@ class Web:
             return parsed
         raise AuthError(f"could not look up {shown(url)} in {TIMEOUT} s")
 
-    async def get(self, url: str) -> Reply:
+    async def get(self, url: str) -> Answer:
         """Follows redirects, each of them vetted."""
         for _ in range(_MAX_REDIRECTS + 1):
             reply = await self.send("GET", await self.vet(url))
@@ -69,28 +69,22 @@ class Web:
 
     async def send(
         self, method: str, url: httpx.URL, headers: Mapping[str, str] = {}, **content: Any
-    ) -> Reply:
+    ) -> Answer:
         """One request to a vetted URL. What it carries never follows a redirect."""
         headers = {"accept": "application/json", "user-agent": "trio-mcp", **headers}
         request = self._library.Request(method, str(url), headers=headers, **content)
         request.extensions["timeout"] = httpx.Timeout(None).as_dict()
-        try:
-            with trio.move_on_after(TIMEOUT):
+        with trio.move_on_after(TIMEOUT):
+            try:
                 response = await self._client.send(request, auth=None, follow_redirects=False, stream=True)
-                return Reply(str(url), response.status_code, response.headers, await _read(response))
-        except (self._library.HTTPError, self._library.InvalidURL) as error:
-            cause = excerpt(str(error)) or type(error).__name__
-            raise AuthError(f"could not reach {shown(url)}: {cause}") from error
-        raise AuthError(f"no answer from {shown(url)} in {TIMEOUT} s")
-
-
-async def _read(response: Any) -> bytes:
-    body = bytearray()
-    try:
-        async for chunk in response.aiter_bytes():
-            body += chunk
+                reply = Reply(request, response)
+                try:
+                    body = await reply.read(MAX_BODY)
+                finally:
+                    await reply.aclose()
+            except Exception as error:
+                raise AuthError(str(failure(request, error))) from error
             if len(body) > MAX_BODY:
-                raise AuthError(f"{shown(response.url)} answered with more than {MAX_BODY} bytes")
-    finally:
-        await response.aclose()
-    return bytes(body)
+                raise AuthError(f"{shown(url)} answered with more than {MAX_BODY} bytes")
+            return Answer(str(url), reply.status, response.headers, body)
+        raise AuthError(f"no answer from {shown(url)} in {TIMEOUT} s")
