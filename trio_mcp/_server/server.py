@@ -1,0 +1,332 @@
+"""`Server`: the author's side of it."""
+
+import os
+import signal
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+import trio
+
+from .._errors import RemoteError
+from .._protocol.base import Annotations, Icon, JsonObject
+from .._protocol.events import Change
+from .._protocol.opening import Implementation
+from .._protocol.tools import ToolAnnotations
+from .._rpc.interfaces import Handler, Peer, Service
+from .._rpc.limits import Limits
+from .._rpc.tasks import open_background
+from .._transports.stdio import serve_stdio
+from .._wire.codec import PLAIN, DecodeHook, EncodeHook
+from .._wire.jsonrpc import Request
+from .annotations import Types
+from .completions import Completers
+from .context import Context
+from .core import Core
+from .eras import Handshake, Stateless
+from .functions import Function, TypedArguments
+from .handler import ServerHandler
+from .lifetime import Lifetime
+from .middleware import Middleware
+from .params import Params, read_params
+from .prompts import PromptEntry
+from .resources import ResourceEntry, file_reader
+from .state import Tokens
+from .tools import ToolEntry
+
+if TYPE_CHECKING:
+    from .._transports.http.asgi import AsgiApp
+    from .._transports.http.endpoint import Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=Middleware)
+CacheScope = Literal["public", "private"]
+
+
+class _Described(TypedDict, total=False):
+    name: str
+    title: str | None
+    description: str | None
+    icons: list[Icon] | None
+    meta: JsonObject | None
+
+
+class ToolOptions(_Described, total=False):
+    annotations: ToolAnnotations | None
+    input_schema: JsonObject | None
+    output_schema: JsonObject | None
+    scopes: Collection[str]
+    visible: Callable[[Context], bool] | None
+
+
+class PromptOptions(_Described, total=False):
+    complete: Completers | None
+
+
+class ResourceOptions(PromptOptions, total=False):
+    mime_type: str | None
+    annotations: Annotations | None
+    cache_ttl: float
+    cache_scope: CacheScope
+    allow_traversal: bool
+
+
+def _describe(
+    function: Callable[..., Any], options: Mapping[str, Any], known: Any
+) -> tuple[Function, JsonObject]:
+    if not callable(function):
+        raise TypeError(f"expected a function, not {function!r}: options are keywords, as in name=...")
+    if unknown := options.keys() - known.__optional_keys__:
+        raise TypeError(
+            f"unknown option {min(unknown)!r}; there are {', '.join(sorted(known.__optional_keys__))}"
+        )
+    served = Function(function)
+    given = {name: value for name, value in options.items() if value is not None}
+    return served, {"name": served.name, "description": served.description, **given}
+
+
+def _cache_hints(ttl: float, scope: CacheScope) -> JsonObject:
+    if not 0 <= ttl < float("inf") or scope not in ("public", "private"):
+        raise ValueError('cache_ttl must be a number of seconds, and cache_scope "public" or "private"')
+    return {"ttlMs": int(ttl * 1000), "cacheScope": scope}
+
+
+class Server(Service):
+    """Tools, resources and prompts, for clients of every revision on any number of transports at once.
+
+    Functions may be sync or async, and may be added and removed at any time, from any thread.
+
+    Args:
+        name, version, title, description, website_url, icons: How the server presents itself.
+        instructions: How to use it, for the model.
+        lifespan: Takes the server and gives an async context manager, which is open for as long as
+            any transport serves. Its value is `Context.lifespan`.
+        limits: The bounds on what clients can make it hold or wait for.
+        thread_limiter: How many sync functions run at once. By default, Trio's shared limiter.
+        page_size: The most entries in one page of a list. By default, lists are sent whole.
+        cache_ttl, cache_scope: For how many seconds, and by whom, lists may be reused.
+        state_key: Signs the state of `InputRequired`. By default it is random, so processes that
+            stand in for each other must be given the same 32 or more secret bytes.
+        capabilities: More to declare, by their names on the wire. None removes one.
+        enc_hook, dec_hook: msgspec's hooks, for types that it does not know.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str = "0",
+        instructions: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        website_url: str | None = None,
+        icons: list[Icon] | None = None,
+        lifespan: Callable[["Server"], AbstractAsyncContextManager[Any]] | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (it is frozen)
+        thread_limiter: trio.CapacityLimiter | None = None,
+        page_size: int | None = None,
+        cache_ttl: float = 0,
+        cache_scope: CacheScope = "private",
+        state_key: bytes | None = None,
+        capabilities: Mapping[str, Any] | None = None,
+        enc_hook: EncodeHook | None = None,
+        dec_hook: DecodeHook | None = None,
+    ) -> None:
+        if page_size is not None and page_size < 1:
+            raise ValueError(f"page_size must be at least 1, not {page_size}")
+        self.name = name
+        self.limits = limits
+        self._core = Core(
+            info=Implementation(name, version, title, description, website_url, icons),
+            instructions=instructions,
+            capabilities=dict(capabilities or {}),
+            cache_hints=_cache_hints(cache_ttl, cache_scope),
+            page_size=page_size,
+            limits=limits,
+            types=Types(enc_hook, dec_hook),
+            lifetime=Lifetime(lambda: lifespan(self) if lifespan else nullcontext(), limits.shutdown_timeout),
+            tokens=Tokens(state_key),
+            thread_limiter=thread_limiter,
+        )
+
+    def __repr__(self) -> str:
+        return f"Server({self.name!r})"
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Offer a function as a tool: `@server.tool`, `@server.tool(...)` or `server.tool(function, ...)`.
+
+        Raises TypeError, naming the parameter, for a signature that cannot be served.
+
+        Args:
+            name, description: By default, the function's name and docstring.
+            title, icons, annotations, meta: As in `types.Tool`.
+            input_schema: A JSON Schema in place of the annotations. The function gets plain JSON
+                values that have passed it, by keyword.
+            output_schema: A JSON Schema in place of the return annotation.
+            scopes: The OAuth scopes that an HTTP caller needs.
+            visible: A quick sync test of a request's `Context`. For callers that fail it, the tool
+                does not exist.
+        """
+        if function is None:
+            return lambda function: self.tool(function, **options)
+        served, given = _describe(function, options, ToolOptions)
+        defaults: JsonObject = {"input_schema": None, "output_schema": None, "scopes": (), "visible": None}
+        self._core.tools.add(given["name"], ToolEntry(served, self._core.types, **defaults | given))
+        return function
+
+    @overload
+    def prompt(self, function: F, /, **options: Unpack[PromptOptions]) -> F: ...
+    @overload
+    def prompt(self, /, **options: Unpack[PromptOptions]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, **options: Unpack[PromptOptions]) -> Any:
+        """Offer a function as a prompt. It returns text, a block, a `PromptMessage`, or a list of them.
+
+        Args:
+            name, description, title, icons, meta: As for `tool`.
+            complete: By parameter, its possible values, or a function of `(value)` or
+                `(value, arguments)` that returns suggestions. Enums and literals need none.
+        """
+        if function is None:
+            return lambda function: self.prompt(function, **options)
+        served, given = _describe(function, options, PromptOptions)
+        given.setdefault("complete", None)
+        self._core.prompts.add(given["name"], PromptEntry(served, self._core.types, **given))
+        return function
+
+    def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+        """Offer a function as the resource at `uri`, or those that an RFC 6570 template describes.
+
+        It returns text, bytes, `ResourceContents`, or any value to send as JSON. None, or
+        `FileNotFoundError`, means that there is no such resource.
+
+        Args:
+            name, description, title, icons, meta, complete: As for `prompt`.
+            mime_type, annotations: As in `types.Resource`.
+            cache_ttl, cache_scope: For how many seconds, and by whom, the contents may be reused.
+            allow_traversal: Accept values that are absolute paths or hold a `..` segment.
+        """
+        if not isinstance(uri, str):
+            raise TypeError('a resource needs its URI, as in @server.resource("notes://today")')
+
+        def register(function: F) -> F:
+            served, given = _describe(function, options, ResourceOptions)
+            hints = _cache_hints(given.pop("cache_ttl", 0), given.pop("cache_scope", "private"))
+            defaults: JsonObject = {"complete": None, "mime_type": None, "allow_traversal": False}
+            entry = ResourceEntry(served, self._core.types, uri=uri, hints=hints, **defaults | given)
+            (self._core.templates if entry.template.names else self._core.resources).add(uri, entry)
+            return function
+
+        return register
+
+    def directory(
+        self, uri: str, root: str | os.PathLike[str], /, **options: Unpack[ResourceOptions]
+    ) -> None:
+        """Offer the files under `root` as the template `uri/{+path}`. No path or link leads out of it."""
+        path = Path(root).expanduser().resolve()
+        if not path.is_dir():
+            raise NotADirectoryError(f"{path} is not a directory")
+        options.setdefault("name", path.name or "files")
+        template = f"{uri}{'' if uri.endswith('/') else '/'}{{+path}}"
+        self.resource(template, **options)(file_reader(path, self.limits.max_message_size))
+
+    def method(self, name: str, /) -> Callable[[F], F]:
+        """Answer a method of your own, or act on a notification. Its params are the function's arguments.
+
+        The function returns None, or a value that encodes as a JSON object.
+        """
+        core = self._core
+
+        def register(function: F) -> F:
+            if name in core.methods or name in Stateless.methods or name in Handshake.methods:
+                raise ValueError(f"there is already a method {name!r}; middleware can answer it instead")
+            served = Function(function)
+            arguments = TypedArguments(served, core.types, allow_unknown=True)
+
+            async def call(ctx: Context, params: Params) -> JsonObject:
+                value = await served.call(ctx, arguments.read(params.raw))
+                return {} if value is None else PLAIN.decode(core.types.encode(value), dict[str, Any])
+
+            core.methods[name] = call
+            core.custom.add(name)
+            return function
+
+        return register
+
+    def middleware(self, function: M, /) -> M:
+        """Run `async def function(request, call_next)` around every request; the first added is outermost.
+
+        It gets a `ServerRequest`, and returns the result as a dict: from `await call_next(request)`,
+        or its own. It refuses a request by raising `RemoteError` or `ToolError`. A call that waits
+        in `Context.ask` passes through once, however many requests the client needs for it.
+        """
+        self._core.middleware.append(function)
+        return function
+
+    def remove_tool(self, name: str) -> None:
+        """Stop offering a tool. Calls in flight go on. Raises KeyError if there is none."""
+        self._core.tools.remove(name)
+
+    def remove_prompt(self, name: str) -> None:
+        """Stop offering a prompt. Raises KeyError if there is none."""
+        self._core.prompts.remove(name)
+
+    def remove_resource(self, uri: str) -> None:
+        """Stop offering a resource or a template. Raises KeyError if there is none."""
+        (self._core.templates if "{" in uri else self._core.resources).remove(uri)
+
+    def resource_updated(self, uri: str) -> None:
+        """Tell the clients that subscribed to `uri`. Never blocks, and works from any thread."""
+        self._core.publish(Change("resource", uri))
+
+    def list_changed(self, kind: Literal["tools", "prompts", "resources"]) -> None:
+        """Tell clients to list again, as when `visible` would now say otherwise. Works from any thread."""
+        if kind not in ("tools", "prompts", "resources"):
+            raise ValueError(f'kind must be "tools", "prompts" or "resources", not {kind!r}')
+        self._core.publish(Change(kind))
+
+    def run(self) -> None:
+        """Serve stdio until the input ends, or until Ctrl-C or SIGTERM."""
+
+        async def serve() -> None:
+            await serve_stdio(self)
+            signal_wait.cancel()
+
+        async def main() -> None:
+            with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+                async with open_background() as nursery:
+                    nursery.start_soon(serve)
+                    with signal_wait:
+                        await anext(signals)
+
+        signal_wait = trio.CancelScope()
+        trio.run(main)
+
+    def asgi_app(self, **options: "Unpack[Options]") -> "AsgiApp":
+        """The HTTP endpoint as an application for an ASGI server that runs on Trio. See `serve_http`."""
+        from .._transports.http.asgi import asgi_app
+
+        return asgi_app(self, **options)
+
+    def running(self) -> AbstractAsyncContextManager[Any]:
+        """Keep the lifespan open for this block, and give its value. Transports do so themselves.
+
+        Blocks may overlap in any order: the first opens the lifespan, and the last closes it within
+        `shutdown_timeout`, even when cancelled. If the lifespan fails, each block raises its error.
+        """
+        return self._core.lifetime.hold()
+
+    def accept(self, client: Peer | None) -> Handler:
+        return ServerHandler(self._core, client)
+
+    def required_scopes(self, request: Request) -> Collection[str]:
+        if request.method == "tools/call":
+            with suppress(RemoteError):
+                name = read_params(request.params).name
+                if isinstance(name, str) and (tool := self._core.tools.entries.get(name)):
+                    return sorted(tool.scopes)
+        return ()

@@ -1,0 +1,149 @@
+"""Matching URIs against RFC 6570 templates, in linear time."""
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+_EXPRESSION = re.compile(r"\{([^{}]*)\}")
+_VARIABLE = re.compile(r"([A-Za-z_]\w*)(?:(\*)|:[1-9]\d{0,3})?")
+# By operator: what comes before the first value, and between values.
+_OPERATORS = {
+    "": ("", ","),
+    "+": ("", ","),
+    "#": ("#", ","),
+    ".": (".", "."),
+    "/": ("/", "/"),
+    ";": (";", ";"),
+}
+_MAX_OPTIONAL = 8
+
+
+class _Variable(NamedTuple):
+    name: str
+    spans: bool  # it may hold a slash
+    separator: str | None  # between its values, if it is a list
+
+
+class _Shape(NamedTuple):
+    """Literals with one variable between each two."""
+
+    literals: list[str]
+    variables: list[_Variable]
+
+
+class UriTemplate:
+    """A variable stops at the first sign of what follows it. Only one can span slashes.
+
+    Those in `optional` may be absent, if their operator has a prefix. Raises ValueError.
+    """
+
+    def __init__(self, text: str, optional: Collection[str]) -> None:
+        self.names: list[str] = []
+        self.query: dict[str, bool] = {}  # name -> whether it is a list
+        self._text = text
+        pieces: list[list[tuple[str | _Variable, ...]]] = []  # for each, the forms that it can take
+        for index, part in enumerate(_EXPRESSION.split(text)):
+            if index % 2:
+                pieces += self._parse(part, optional)
+            elif "{" in part or "}" in part:
+                raise self._invalid("its braces do not pair")
+            else:
+                pieces.append([(part,)])
+        if len(set(self.names)) < len(self.names):
+            raise self._invalid("a variable is used twice")
+        if sum(len(forms) > 1 for forms in pieces) > _MAX_OPTIONAL:
+            raise self._invalid(f"more than {_MAX_OPTIONAL} variables outside the query are optional")
+        self._shapes = [self._shape(sum(choice, ())) for choice in itertools.product(*pieces)]
+        self.prefix = re.split(r"[{?]", text)[0]
+
+    def _invalid(self, cause: str) -> ValueError:
+        return ValueError(f"cannot match the URI template {self._text!r}: {cause}")
+
+    def _parse(self, expression: str, optional: Collection[str]) -> list[list[tuple[str | _Variable, ...]]]:
+        operator = expression[:1] if expression[:1] in "+#./;?&" else ""
+        pieces: list[list[tuple[str | _Variable, ...]]] = []
+        for specification in expression.removeprefix(operator).split(","):
+            if not (match := _VARIABLE.fullmatch(specification)):
+                raise self._invalid(f"{specification!r} is not the name of a parameter")
+            name, is_list = match[1], bool(match[2])
+            self.names.append(name)
+            if operator in ("?", "&"):
+                self.query[name] = is_list
+                continue
+            first, between = _OPERATORS[operator]
+            label = f"{name}=" if operator == ";" else ""
+            lead = (between if pieces else first) + label
+            spans = operator in ("+", "#") or (operator == "/" and is_list)
+            present = (lead, _Variable(name, spans, between + label if is_list else None))
+            pieces.append([present, ()] if lead and name in optional else [present])
+        return pieces
+
+    def _shape(self, parts: Sequence[str | _Variable]) -> _Shape:
+        shape = _Shape([""], [])
+        for part in parts:
+            if isinstance(part, str):
+                shape.literals[-1] += part
+                continue
+            if shape.variables and not shape.literals[-1]:
+                raise self._invalid(f"nothing separates {part.name!r} from the variable before it")
+            shape.variables.append(part)
+            shape.literals.append("")
+        if sum(variable.spans for variable in shape.variables) > 1:
+            raise self._invalid("more than one variable can span slashes")
+        return shape
+
+    def match(self, uri: str) -> dict[str, str | list[str]] | None:
+        """The variables' values, percent-decoded."""
+        values: dict[str, str | list[str]] = {}
+        if self.query:
+            uri = self._take_query(uri, values)
+        for shape in self._shapes:
+            if (texts := _split(uri, shape)) is not None:
+                for (name, _, separator), text in zip(shape.variables, texts, strict=True):
+                    values[name] = list(map(unquote, text.split(separator))) if separator else unquote(text)
+                return values
+        return None
+
+    def _take_query(self, uri: str, values: dict[str, str | list[str]]) -> str:
+        """Move the query's variables, in any order, to `values`. Returns the URI without them."""
+        uri, hash, fragment = uri.partition("#")
+        path, _, query = uri.partition("?")
+        others = []
+        lists: dict[str, list[str]] = {}
+        for pair in filter(None, query.split("&")):
+            name, _, value = pair.partition("=")
+            if name not in self.query:
+                others.append(pair)
+            elif self.query[name]:
+                lists.setdefault(name, []).append(unquote(value))
+            else:
+                values[name] = unquote(value)
+        values.update(lists)
+        return path + ("?" if others else "") + "&".join(others) + hash + fragment
+
+
+def _split(uri: str, shape: _Shape) -> list[str] | None:
+    """Work inwards from both ends, towards the variable that spans slashes, or else the last."""
+    literals, variables = shape
+    if not variables:
+        return [] if uri == literals[0] else None
+    if not (uri.startswith(literals[0]) and uri.endswith(literals[-1])):
+        return None
+    start, end = len(literals[0]), len(uri) - len(literals[-1])
+    middle = next((index for index, variable in enumerate(variables) if variable.spans), len(variables) - 1)
+    texts = [""] * len(variables)
+    for index in range(middle):
+        if (found := uri.find(literals[index + 1], start + 1, end)) < 0:
+            return None
+        texts[index], start = uri[start:found], found + len(literals[index + 1])
+    for index in range(len(variables) - 1, middle, -1):
+        if (found := uri.rfind(literals[index], start, end - 1)) < 0:
+            return None
+        texts[index], end = uri[found + len(literals[index]) : end], found
+    texts[middle] = uri[start:end]
+    for variable, text in zip(variables, texts, strict=True):
+        if not text or (not variable.spans and ("/" in text or "?" in text or "#" in text)):
+            return None
+    return texts

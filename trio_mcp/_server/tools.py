@@ -1,0 +1,141 @@
+"""Tools: their listing, and their results."""
+
+import operator
+import re
+from collections.abc import Callable, Collection
+from functools import reduce
+from types import NoneType
+from typing import Any, get_args, get_origin
+
+from msgspec import Raw
+
+from .._errors import RemoteError
+from .._protocol.base import JsonObject
+from .._protocol.headers import header_params
+from .._protocol.schemas import Schema
+from .._protocol.tools import CallToolResult, Tool
+from .._wire.codec import PLAIN
+from .._wire.jsonrpc import INVALID_REQUEST
+from .annotations import Types, alternatives, translate_metadata, without_metadata
+from .catalog import Entry
+from .context import Context
+from .functions import Function, SchemaArguments, TypedArguments
+from .inputs import InputRequired
+from .results import BLOCKS, as_block, as_object, text_block
+
+_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
+
+
+def _holds_content(annotation: Any) -> bool:
+    return annotation in (*BLOCKS, CallToolResult) or any(map(_holds_content, get_args(annotation)))
+
+
+class ToolEntry(Entry):
+    def __init__(
+        self,
+        function: Function,
+        types: Types,
+        *,
+        name: str,
+        input_schema: JsonObject | None,
+        output_schema: JsonObject | None,
+        scopes: Collection[str],
+        visible: Callable[[Context], bool] | None,
+        **described: Any,
+    ) -> None:
+        if not _NAME.fullmatch(name):
+            raise ValueError(
+                f"{name!r} is no name for a tool: pass name=, of 1 to 128 of A-Z a-z 0-9 _ . / -"
+            )
+        for option, schema in ("input_schema", input_schema), ("output_schema", output_schema):
+            if schema is not None and schema.get("type") != "object":
+                raise ValueError(f'the {option} of tool {name!r} must have "type": "object"')
+        self.function = function
+        self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+        self.visible = visible
+        self._types = types
+        self._returns: Any = None  # the type that results are checked against
+        self._wraps: bool | None = None  # None: whether it does depends on the value
+        self._gives_content = False
+        try:
+            self.arguments = (
+                SchemaArguments(function, input_schema) if input_schema else TypedArguments(function, types)
+            )
+            self.header_params = header_params(self.arguments.schema)
+            self._output_check = Schema(output_schema) if output_schema else None
+        except ValueError as error:
+            raise ValueError(f"tool {name!r} has a bad schema: {error}") from None
+        if output_schema:
+            self._wraps = False
+        else:
+            output_schema = self._describe_output(function)
+        self.listed = Raw(types.encode(Tool(name, self.arguments.schema, output_schema, **described)))
+
+    def _describe_output(self, function: Function) -> JsonObject | None:
+        annotation = function.returns
+        kinds = alternatives(annotation)
+        if InputRequired in kinds:
+            kinds = tuple(kind for kind in kinds if kind is not InputRequired) or (Any,)
+            annotation = reduce(operator.or_, kinds)
+        self._gives_content = _holds_content(annotation)
+        bare = without_metadata(annotation)
+        if self._gives_content or bare in (str, NoneType, Any, object):
+            return None
+        if (get_origin(bare) or bare) in (list, tuple) and get_args(bare) in ((), (Any,)):
+            return None  # it may hold blocks
+        try:
+            annotation = translate_metadata(annotation)
+            schema, is_native = self._types.schema(annotation, output=True)
+        except (TypeError, NameError) as error:
+            raise function.unservable("return", error) from None
+        self._returns = annotation if is_native else None
+        self._wraps = schema.get("type") != "object"
+        if not self._wraps:
+            return schema
+        definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+        return {"type": "object", "properties": {"result": schema}, "required": ["result"], **definitions}
+
+    def authorize(self, ctx: Context) -> None:
+        """Whoever can start the server, or hand it a stream, needs no scope. An HTTP caller does."""
+        if ctx.principal is None and not (ctx.headers or ctx._envelope.mirrored):
+            return
+        if missing := self.scopes.difference(ctx.principal.scopes if ctx.principal else ()):
+            raise RemoteError(INVALID_REQUEST, f"This tool needs the scopes: {' '.join(sorted(missing))}")
+
+    def result(self, value: Any) -> JsonObject | InputRequired:
+        types = self._types
+        if self._wraps is None:
+            if type(value) is str:
+                return {"content": [text_block(value)]}
+            if value is None:
+                return {"content": []}
+            if isinstance(value, BLOCKS):
+                return {"content": [as_block(value, types)]}
+            if isinstance(value, list | tuple) and (
+                self._gives_content or any(isinstance(item, BLOCKS) for item in value)
+            ):
+                return {"content": [as_block(item, types) for item in value]}
+        if isinstance(value, InputRequired):
+            return value
+        if isinstance(value, CallToolResult):
+            blocks = [as_block(block, types) for block in value.content]
+            whole = CallToolResult([], value.structured_content, value.is_error, meta=value.meta)
+            result = as_object(whole, types) | {"content": blocks}
+            if not value.is_error:
+                self._check(result.get("structuredContent"))
+            return result
+
+        data = types.encode(value)
+        if self._returns is not None:
+            types.decode(data, self._returns)
+        elif self._output_check is not None:
+            self._check(PLAIN.decode(data))
+        wraps = not data.startswith(b"{") if self._wraps is None else self._wraps
+        return {
+            "content": [text_block(value if type(value) is str else data.decode())],
+            "structuredContent": Raw(b'{"result":%b}' % data if wraps else data),
+        }
+
+    def _check(self, structured: Any) -> None:
+        if self._output_check is not None and (problem := self._output_check.problem(structured)):
+            raise ValueError(f"the result does not fit output_schema: {problem}")
