@@ -1,0 +1,247 @@
+"""The providers' own SDKs, under Trio, with the reference filesystem server and a stand-in for the model."""
+
+import base64
+import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+import trio
+from google.genai import types as genai
+from hypercorn.config import Config
+from hypercorn.trio import serve
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from tests import peers
+from tests.llm import rules
+from tests.llm.fakes import PNG
+from trio_mcp import ToolRegistry, open_mcp_group
+from trio_mcp.llm import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools, run_tool_loop
+
+AGENT = Path(__file__).parents[2] / "examples" / "agent.py"
+QUESTION = {"role": "user", "content": "What is here?"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "note.txt").write_text("buy oat milk")
+    (tmp_path / "dot.png").write_bytes(base64.b64decode(PNG))
+    return tmp_path.resolve()
+
+
+def filesystem(folder):
+    return peers.npm_program("mcp-server-filesystem", str(folder))
+
+
+def plan(folder):
+    """The calls of each turn."""
+    return [
+        [("files__list_directory", {"path": str(folder)})],
+        [
+            ("files__read_media_file", {"path": str(folder / "dot.png")}),
+            ("files__read_text_file", {"path": str(folder / "note.txt")}),
+            ("files__read_text_file", {"path": str(folder / "missing.txt")}),
+        ],
+        [("files__write_file", {"path": str(folder / "out.txt"), "content": "done"})],
+        [],
+    ]
+
+
+def check_history(history, folder):
+    assert all(
+        seen in history for seen in ("[FILE] note.txt", "buy oat milk", "ENOENT", "Successfully wrote")
+    )
+    assert "validation" not in history
+    assert (folder / "out.txt").read_text() == "done"
+
+
+class StandIn:
+    """Follows a plan, and answers 400 to a request that the real API would refuse."""
+
+    def __init__(self, turns):
+        self.turns = turns
+        self.requests = []
+        paths = {"messages": self.messages, "chat/completions": self.chat, "responses": self.responses}
+        routes = [
+            Route(f"/v1/{path}", partial(self.answer, it), methods=["POST"]) for path, it in paths.items()
+        ]
+        self.app = Starlette(routes=routes)
+
+    async def answer(self, write, request):
+        body = await request.json()
+        turn = len(self.requests)
+        calls = [(f"call_{turn}_{n}", *call) for n, call in enumerate(self.turns[turn])]
+        try:
+            reply = write(body, calls)
+        except rules.Refused as error:
+            return JSONResponse({"error": {"type": "invalid_request_error", "message": str(error)}}, 400)
+        self.requests.append(body)
+        return JSONResponse({"id": f"reply_{turn}", "model": body["model"], **reply})
+
+    def messages(self, body, calls):
+        rules.anthropic_tools(body["tools"])
+        rules.anthropic_messages(body["messages"])
+        blocks = [{"type": "tool_use", "id": id, "name": name, "input": args} for id, name, args in calls]
+        thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+        return {
+            "type": "message",
+            "role": "assistant",
+            "content": [thinking, *(blocks or [{"type": "text", "text": "All done.", "citations": None}])],
+            "stop_reason": "tool_use" if calls else "end_turn",
+            "usage": {"input_tokens": 1, "output_tokens": 1},
+        }
+
+    def chat(self, body, calls):
+        rules.chat_tools(body["tools"])
+        rules.chat_messages(body["messages"])
+        functions = [tool["function"] for tool in body["tools"]]
+        asked = [
+            {"id": id, "type": "function", "function": self.write_call(functions, *call)}
+            for id, *call in calls
+        ]
+        message = {
+            "role": "assistant",
+            "content": None if calls else "All done.",
+            "refusal": None,
+            "annotations": [],
+        }
+        choice = {"index": 0, "message": {**message, "tool_calls": asked or None}}
+        return {
+            "object": "chat.completion",
+            "choices": [{**choice, "finish_reason": "tool_calls" if calls else "stop"}],
+        }
+
+    def responses(self, body, calls):
+        rules.responses_tools(body["tools"])
+        rules.responses_input(body["input"])
+        reasoning = [item for item in body["input"] if item.get("type") == "reasoning"]
+        rules.need(len(reasoning) == len(self.requests), "a call was given without its reasoning item")
+        items = [
+            {"type": "function_call", "call_id": id, **self.write_call(body["tools"], *call)}
+            for id, *call in calls
+        ]
+        text = {"type": "output_text", "text": "All done.", "annotations": []}
+        final = {
+            "type": "message",
+            "id": "msg",
+            "role": "assistant",
+            "status": "completed",
+            "content": [text],
+        }
+        return {
+            "object": "response",
+            "output": [{"type": "reasoning", "id": "rs", "summary": []}, *(items or [final])],
+        }
+
+    def write_call(self, functions, name, arguments):
+        [function] = [it for it in functions if it["name"] == name]
+        forced = dict.fromkeys(function["parameters"]["required"]) if function.get("strict") else {}
+        return {"name": name, "arguments": json.dumps(forced | arguments)}
+
+
+@pytest.fixture
+async def model(nursery, folder):
+    stand_in = StandIn(plan(folder))
+    config = Config.from_mapping(bind=["127.0.0.1:0"], errorlog=None)
+    [stand_in.url] = await nursery.start(serve, stand_in.app, config)
+    return stand_in
+
+
+async def converse(adapter, ask, folder, messages):
+    async with open_mcp_group({"files": filesystem(folder)}, strict=True, open_timeout=60) as group:
+        outcome = await run_tool_loop(adapter(ToolRegistry(group, patience=60)), ask, messages)
+    assert (outcome.text, outcome.turns, outcome.finished) == ("All done.", 4, True)
+    check_history(json.dumps(messages), folder)
+    assert json.dumps(messages).count(PNG) == 1
+
+
+async def test_anthropic(model, folder):
+    async with anthropic.AsyncAnthropic(api_key="none", base_url=model.url) as client:
+
+        async def ask(messages, tools):
+            return await client.messages.create(model="m", max_tokens=100, messages=messages, tools=tools)
+
+        refused = {"name": "a.b", "input_schema": {"type": "object"}}
+        with pytest.raises(anthropic.BadRequestError, match="names must match"):
+            await ask([QUESTION], [refused])
+        await converse(AnthropicTools, ask, folder, [QUESTION])
+    assert model.requests[-1]["messages"][4]["content"][0]["content"][0]["type"] == "image"
+
+
+@pytest.mark.parametrize(("strict", "method"), [(False, "create"), (True, "create"), (True, "parse")])
+async def test_openai_chat(model, folder, strict, method):
+    async with openai.AsyncOpenAI(api_key="none", base_url=f"{model.url}/v1") as client:
+
+        async def ask(messages, tools):
+            return await getattr(client.chat.completions, method)(model="m", messages=messages, tools=tools)
+
+        await converse(partial(OpenAIChatTools, strict=strict), ask, folder, [QUESTION])
+    assert all(tool["function"].get("strict", False) is strict for tool in model.requests[-1]["tools"])
+    assert "parsed" not in json.dumps(model.requests[-1]["messages"])
+
+
+@pytest.mark.parametrize(("strict", "method"), [(False, "create"), (True, "create"), (True, "parse")])
+async def test_openai_responses(model, folder, strict, method):
+    async with openai.AsyncOpenAI(api_key="none", base_url=f"{model.url}/v1") as client:
+
+        async def ask(messages, tools):
+            return await getattr(client.responses, method)(model="m", input=messages, tools=tools)
+
+        await converse(partial(OpenAIResponsesTools, strict=strict), ask, folder, [QUESTION])
+    assert all(tool["strict"] is strict for tool in model.requests[-1]["tools"])
+
+
+async def test_geminis_shapes_are_those_of_its_sdk(folder):
+    turns, signature, sent = plan(folder), b"\xfb\xff signed", []
+
+    async def ask(messages, declarations):
+        rules.gemini_tools(declarations)
+        genai.GenerateContentConfig.model_validate({"tools": [{"function_declarations": declarations}]})
+        sent[:] = [genai.Content.model_validate(message) for message in messages]
+        parts = [
+            genai.Part(function_call=genai.FunctionCall(name=name, args=args), thought_signature=signature)
+            for name, args in turns.pop(0)
+        ]
+        content = genai.Content(role="model", parts=parts or [genai.Part(text="All done.")])
+        return genai.GenerateContentResponse(candidates=[genai.Candidate(content=content)])
+
+    await converse(GeminiTools, ask, folder, [{"role": "user", "parts": [{"text": "What is here?"}]}])
+    assert sent[3].parts[0].thought_signature == signature
+    assert sent[4].parts[0].function_response.parts[0].inline_data.data == base64.b64decode(PNG)
+    assert list(sent[4].parts[2].function_response.response) == ["error"]
+
+
+async def run_agent(folder, *args, answer=b"", **variables):
+    command, *rest = filesystem(folder)
+    (folder / "mcp.json").write_text(
+        json.dumps({"mcpServers": {"files": {"command": command, "args": rest}}})
+    )
+    argv = [sys.executable, AGENT, "--config", folder / "mcp.json", *args]
+    env = {"PATH": os.environ["PATH"], **variables}
+    return (await trio.run_process(argv, env=env, stdin=answer, capture_stdout=True)).stdout.decode()
+
+
+async def test_the_example_without_a_key(folder):
+    output = await run_agent(folder)
+    assert "  files__write_file\n" in output and str(folder) in output and "Set ANTHROPIC_API_KEY" in output
+    arguments = json.dumps({"path": str(folder / "note.txt")})
+    assert "buy oat milk" in await run_agent(folder, "--call", "files__read_text_file", arguments)
+
+
+async def test_the_example_with_an_anthropic_key(model, folder):
+    output = await run_agent(folder, answer=b"y\n", ANTHROPIC_API_KEY="none", ANTHROPIC_BASE_URL=model.url)
+    assert output.endswith("All done.\n") and output.count("Allow it?") == 1
+    check_history(json.dumps(model.requests[-1]["messages"]), folder)
+
+
+async def test_the_example_with_an_openai_key_and_a_refusal(model, folder):
+    output = await run_agent(folder, OPENAI_API_KEY="none", OPENAI_BASE_URL=f"{model.url}/v1")
+    assert output.endswith("All done.\n")
+    assert "did not allow" in model.requests[-1]["input"][-1]["output"]
+    assert not (folder / "out.txt").exists()

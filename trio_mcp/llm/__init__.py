@@ -1,0 +1,23 @@
+"""MCP tools for language models, in each provider's own shapes. No provider's SDK is needed."""
+
+from ._anthropic import AnthropicTools
+from ._gemini import GeminiTools
+from ._openai import OpenAIChatTools, OpenAIResponsesTools
+from ._provider import Call, Function, Media, Provider, Result, Turn
+from ._tools import ModelTools, Outcome, run_tool_loop
+
+__all__ = [
+    "AnthropicTools",
+    "Call",
+    "Function",
+    "GeminiTools",
+    "Media",
+    "ModelTools",
+    "OpenAIChatTools",
+    "OpenAIResponsesTools",
+    "Outcome",
+    "Provider",
+    "Result",
+    "Turn",
+    "run_tool_loop",
+]

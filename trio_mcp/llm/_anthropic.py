@@ -1,0 +1,81 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from msgspec import structs
+
+from .._client.registry import ToolRegistry
+from .._protocol.base import JsonObject
+from ._provider import Call, Function, Media, Result, Turn, get, plain
+from ._tools import ModelTools, Options
+
+_IMAGES = {"image/jpeg", "image/png", "image/gif", "image/webp"}
+_MAX_IMAGE_SIZE = 5 * 1024 * 1024 * 3 // 4  # 5 MiB of base64
+_MAX_IMAGE_SIDE = 8000
+_CUT_OFF = {"max_tokens", "model_context_window_exceeded", "refusal"}
+
+
+class AnthropicTools(ModelTools):
+    """Tools for Anthropic's Messages API: a call is a `tool_use` block, a result a `tool_result` block."""
+
+    def __init__(self, registry: ToolRegistry, **options: Unpack[Options]) -> None:
+        super().__init__(registry, _Messages(), **options)
+
+
+class _Messages:
+    def define(self, function: Function) -> JsonObject:
+        return {
+            "name": function.name,
+            "description": function.description,
+            "input_schema": function.parameters,
+        }
+
+    def read_call(self, call: Any) -> Call:
+        if get(call, "id") is None or get(call, "name") is None:
+            raise TypeError("expected a tool_use block")
+        return Call(get(call, "id"), get(call, "name"), get(call, "input"))
+
+    def read_reply(self, reply: Any) -> Turn:
+        if get(reply, "content") is None:
+            raise TypeError("expected a message, with its content")
+        blocks = [plain(block) for block in get(reply, "content")]
+        calls = [self.read_call(block) for block in blocks if block["type"] == "tool_use"]
+        stop_reason = get(reply, "stop_reason")
+        if calls and stop_reason in _CUT_OFF and blocks[-1]["type"] == "tool_use":
+            calls[-1] = structs.replace(calls[-1], truncated=True)
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        messages = [{"role": "assistant", "content": blocks}] if blocks else []
+        return Turn(messages, text, calls, paused=stop_reason == "pause_turn")
+
+    def takes(self, media: Media, *, is_error: bool) -> bool:
+        if is_error:  # an error result must be all text
+            return False
+        if media.mime_type == "image/png":  # as a screenshot of a whole page is
+            width, height = int.from_bytes(media.data[16:20]), int.from_bytes(media.data[20:24])
+            if media.data[12:16] == b"IHDR" and max(width, height) > _MAX_IMAGE_SIDE:
+                return False
+        if media.mime_type in _IMAGES:
+            return len(media.data) <= _MAX_IMAGE_SIZE
+        return media.mime_type == "application/pdf"
+
+    def write_results(self, results: Sequence[Result]) -> list[JsonObject]:
+        return [
+            {
+                "type": "tool_result",
+                "tool_use_id": result.call.id,
+                "content": [_block(part) for part in result.parts],
+                "is_error": result.is_error,
+            }
+            for result in results
+        ]
+
+    def write_messages(self, items: list[JsonObject]) -> list[JsonObject]:
+        return [{"role": "user", "content": items}]
+
+
+def _block(part: str | Media) -> JsonObject:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source = {"type": "base64", "media_type": part.mime_type, "data": part.base64}
+    return {"type": "image" if part.mime_type in _IMAGES else "document", "source": source}

@@ -1,0 +1,80 @@
+"""A tool's parameters as the model sees them, and the model's arguments as the tool takes them."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from .._client.names import safe_name
+from .._errors import ToolError
+from .._protocol.base import JsonObject
+from .._wire.codec import PLAIN, mend_surrogates
+from ._schemas import simplify, takes_null
+
+# Anthropic refuses any other, such as `$filter` or `page[size]`.
+_PARAMETER_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+class Parameters:
+    """`schema` is for the model. Raises ValueError if the tool's own cannot be converted."""
+
+    def __init__(self, input_schema: JsonObject) -> None:
+        self._original = simplify(input_schema)
+        properties = self._original["properties"]
+        shown = {
+            name: name if _PARAMETER_NAME.fullmatch(name) else safe_name(name, name) for name in properties
+        }
+        self._own_names = {alias: name for name, alias in shown.items()}
+        if len(self._own_names) < len(shown):
+            raise ValueError("two of its parameters would get the same name")
+        self.schema = self._original | {"properties": {shown[name]: it for name, it in properties.items()}}
+        if "required" in self.schema:
+            self.schema["required"] = [shown[name] for name in self.schema["required"]]
+
+    def read(self, arguments: Any) -> JsonObject:
+        """The arguments to send. Raises `ToolError` if the model's are no object."""
+        # Models send nothing at all for a tool without parameters, and now and then encode twice.
+        for _ in range(2):
+            if isinstance(arguments, str):
+                try:
+                    arguments = PLAIN.decode(
+                        mend_surrogates(arguments.strip().encode(errors="replace")) or b"{}"
+                    )
+                except msgspec.DecodeError as error:
+                    raise ToolError(f"The arguments are not a valid JSON object: {error}.") from None
+        if not isinstance(arguments, dict | None):
+            raise ToolError("The arguments must be a JSON object.")
+        renamed = {self._own_names.get(name, name): value for name, value in (arguments or {}).items()}
+        result: JsonObject = _drop_forced_nulls(renamed, [self._original])
+        return result
+
+
+def _alternatives(schemas: list[JsonObject]) -> list[JsonObject]:
+    return [found for schema in schemas for found in [schema, *_alternatives(schema.get("anyOf", []))]]
+
+
+def _drop_forced_nulls(value: Any, schemas: list[JsonObject]) -> Any:
+    """`value` without the nulls that can only mean "not given", whichever of `schemas` it follows."""
+    if not schemas or not isinstance(value, dict | list):
+        return value
+    schemas = _alternatives(schemas)
+    if isinstance(value, list):
+        items = [schema["items"] for schema in schemas if "items" in schema]
+        return [_drop_forced_nulls(item, items) for item in value]
+    schemas = [schema for schema in schemas if "properties" in schema]
+    schemas = [schema for schema in schemas if _may_describe(schema, value)] or schemas
+    result = {}
+    for name, item in value.items():
+        forms = [schema["properties"][name] for schema in schemas if name in schema["properties"]]
+        if item is not None or not forms or any(map(takes_null, forms)):
+            result[name] = _drop_forced_nulls(item, forms)
+    return result
+
+
+def _may_describe(schema: JsonObject, value: JsonObject) -> bool:
+    """Tells the alternatives of a union apart, by their properties' names and tags."""
+    properties = schema["properties"]
+    return value.keys() <= properties.keys() and all(
+        item is None or item in properties[name].get("enum", [properties[name].get("const", item)])
+        for name, item in value.items()
+    )

@@ -1,0 +1,86 @@
+"""Gemini's `generateContent`. We write snake_case, which the SDK and REST both take, and read both cases."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from .._client.registry import ToolRegistry
+from .._protocol.base import JsonObject
+from .._wire.codec import PLAIN
+from ._provider import Call, Function, Media, Result, Turn, get, plain
+from ._schemas import map_children, tell
+from ._tools import ModelTools, Options
+
+_MEDIA = {"image/png", "image/jpeg", "image/webp", "application/pdf"}
+_KEYWORDS = {
+    *("type", "format", "title", "description", "enum", "minimum", "maximum", "anyOf"),
+    *("items", "prefixItems", "minItems", "maxItems", "properties", "additionalProperties", "required"),
+}
+
+
+class GeminiTools(ModelTools):
+    """Tools for Gemini: a definition is a function declaration, a result a `function_response` part.
+
+    A call is a function call, or the part that holds it.
+    """
+
+    def __init__(self, registry: ToolRegistry, **options: Unpack[Options]) -> None:
+        super().__init__(registry, _GenerateContent(), **options)
+
+
+class _GenerateContent:
+    def define(self, function: Function) -> JsonObject:
+        schema = _restrict(function.parameters)
+        return {"name": function.name, "description": function.description, "parameters_json_schema": schema}
+
+    def read_call(self, call: Any) -> Call:
+        call = get(call, "function_call", "functionCall") or call
+        if get(call, "name") is None:
+            raise TypeError("expected a function call, or a part that holds one")
+        return Call(get(call, "id"), get(call, "name"), get(call, "args"))
+
+    def read_reply(self, reply: Any) -> Turn:
+        candidates = get(reply, "candidates")
+        if candidates is None and get(reply, "prompt_feedback", "promptFeedback") is None:
+            raise TypeError("expected a response, with its candidates")
+        # A blocked prompt has no candidate. Parts go back whole, for their thought signatures.
+        content = get(candidates[0], "content") if candidates else None
+        parts = [plain(part) for part in get(content, "parts") or ()]
+        text = "".join(part.get("text") or "" for part in parts if not part.get("thought"))
+        calls = [self.read_call(part) for part in parts if get(part, "function_call", "functionCall")]
+        return Turn([{"role": "model", "parts": parts}] if parts else [], text, calls)
+
+    def takes(self, media: Media, *, is_error: bool) -> bool:
+        return media.mime_type in _MEDIA
+
+    def write_results(self, results: Sequence[Result]) -> list[JsonObject]:
+        return [{"function_response": _response(result)} for result in results]
+
+    def write_messages(self, items: list[JsonObject]) -> list[JsonObject]:
+        return [{"role": "user", "parts": items}]
+
+
+def _restrict(schema: JsonObject) -> JsonObject:
+    schema = dict(schema)
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    listable = all(type(value) in (str, int, float) for value in schema.get("enum", ()))
+    unsupported = [key for key in schema if key not in _KEYWORDS or (key == "enum" and not listable)]
+    return map_children(tell(schema, unsupported), _restrict)
+
+
+def _response(result: Result) -> JsonObject:
+    value = result.structured
+    # In a response, Gemini reads `$ref` as the name of a media part, and refuses one that is not.
+    if value is None or b'"$ref"' in PLAIN.encode(value):
+        value = result.text
+    elif result.remarks:
+        value = {"text": result.remarks, "data": value}
+    response: JsonObject = {
+        "name": result.call.name,
+        "response": {"error" if result.is_error else "output": value},
+    }
+    if result.call.id is not None:
+        response["id"] = result.call.id
+    if media := result.media:
+        response["parts"] = [{"inline_data": {"mime_type": it.mime_type, "data": it.base64}} for it in media]
+    return response

@@ -1,0 +1,120 @@
+"""The provider-neutral forms of a function, a call and a result, and what an adapter does with them."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from .._client.registry import RegisteredTool
+from .._protocol.base import JsonObject
+
+
+class Function(Struct, frozen=True):
+    """A tool as a model sees it. `parameters` is an object schema without references."""
+
+    name: str
+    description: str
+    parameters: JsonObject
+
+
+class Call(Struct, frozen=True):
+    """A model's request for a tool. `arguments` may be JSON text.
+
+    `truncated` says that the model was cut off while writing it, so that it must not run.
+    The call that an approval callback gets has its `tool`, and the very arguments that will be sent.
+    """
+
+    id: str | None
+    name: str
+    arguments: Any
+    truncated: bool = False
+    tool: RegisteredTool | None = None
+
+
+class Media(Struct, frozen=True):
+    """An image, a sound or a document."""
+
+    mime_type: str
+    data: bytes
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.mime_type};base64,{self.base64}"
+
+
+class Result(Struct, frozen=True):
+    """The answer to a call. `parts` says everything, and has at least one item and no blank text.
+
+    For a provider that takes JSON, `structured` (unless None) and `remarks` together replace its text.
+    """
+
+    call: Call
+    parts: list[str | Media]
+    is_error: bool = False
+    structured: Any = None
+    remarks: str = ""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def media(self) -> list[Media]:
+        return [part for part in self.parts if isinstance(part, Media)]
+
+
+class Turn(Struct, frozen=True):
+    """A model's reply: the `messages` that record it, its `text`, and the `calls` that it asks for.
+
+    `paused` says that the model wants to go on even without calls.
+    """
+
+    messages: list[JsonObject]
+    text: str
+    calls: list[Call]
+    paused: bool = False
+
+
+class Provider(Protocol):
+    """One model API's shapes. No method does I/O."""
+
+    def define(self, function: Function, /) -> JsonObject:
+        """The function's definition. Raises ValueError to leave it out. Must not change `function`."""
+
+    def read_call(self, call: Any, /) -> Call:
+        """One call, given as a dict or as the SDK's object."""
+
+    def read_reply(self, reply: Any, /) -> Turn:
+        """A whole response, given as a dict or as the SDK's object."""
+
+    def takes(self, media: Media, /, *, is_error: bool) -> bool:
+        """Whether a result can carry this. If not, the model is told what was left out."""
+
+    def write_results(self, results: Sequence[Result], /) -> list[JsonObject]:
+        """An item for each result, in order, and then any that must follow them."""
+
+    def write_messages(self, items: list[JsonObject], /) -> list[JsonObject]:
+        """The messages that carry what `write_results` gave."""
+
+
+def get(value: Any, *names: str) -> Any:
+    """The first of these fields that a dict or an SDK's object has, or None."""
+    for name in names:
+        found = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+        if found is not None:
+            return found
+    return None
+
+
+def plain(value: Any) -> JsonObject:
+    """A dict or an SDK's object as a dict that the API takes back."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    # The SDKs' streaming and parsing helpers add fields of their own, which they list here.
+    own = getattr(value, "__api_exclude__", None)
+    return dict(value.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=own, warnings=False))

@@ -1,0 +1,192 @@
+"""A registry's tools, offered to one provider's models, and the loop that runs them."""
+
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from typing import Any, TypedDict
+
+import trio
+from msgspec import Struct, structs
+
+from .._client.lending import Lender
+from .._client.registry import RegisteredTool, ToolRegistry
+from .._errors import ConnectionLost, McpError, ToolError
+from .._protocol.base import JsonObject
+from .._protocol.content import TextContent
+from .._protocol.tools import CallToolResult
+from .._rpc.tasks import call_back, open_nursery
+from ._arguments import Parameters
+from ._provider import Call, Function, Media, Provider, Result
+from ._results import to_result
+
+logger = logging.getLogger("trio_mcp")
+
+Approve = Callable[[Call], bool | Awaitable[bool]]
+
+
+class Options(TypedDict, total=False):
+    max_text: int
+    media: Collection[str]
+
+
+class _Offer(Struct):
+    """A tool, converted. One that is left out has no definition."""
+
+    tool: RegisteredTool
+    parameters: Parameters | None = None
+    definition: JsonObject | None = None
+
+
+class ModelTools:
+    """The tools of `registry`, in the shapes of `provider`.
+
+    A result's text is cut at `max_text` characters. `media` has patterns for the MIME types that the
+    model can read; the provider's own limits apply too.
+    """
+
+    def __init__(
+        self,
+        registry: ToolRegistry,
+        provider: Provider,
+        *,
+        max_text: int = 100_000,
+        media: Collection[str] = ("image/*", "application/pdf"),
+    ) -> None:
+        if max_text < 1:
+            raise ValueError("max_text must be at least 1")
+        self.registry = registry
+        self.provider = provider
+        self._max_text = max_text
+        self._media = [media] if isinstance(media, str) else list(media)
+        self._offers: dict[str, _Offer] = {}
+        self._tools: tuple[RegisteredTool, ...] = ()
+        self._definitions: Lender[JsonObject] = Lender([], dict.copy)
+
+    async def definitions(self) -> list[JsonObject]:
+        """The tools' definitions. Changing them does not affect what later calls return.
+
+        A tool whose schema cannot be converted is left out, with a warning in the log.
+        """
+        tools = await self.registry.entries()
+        if tools is not self._tools:
+            offers = {}
+            for tool in tools:
+                if (known := self._offers.get(tool.name)) is None or known.tool is not tool:
+                    await trio.lowlevel.checkpoint()
+                offers[tool.name] = self._offer(tool)
+            definitions = [offer.definition for offer in offers.values() if offer.definition is not None]
+            self._tools, self._offers, self._definitions = tools, offers, Lender(definitions, dict.copy)
+        return self._definitions.lend()
+
+    async def execute(self, call: Any, *, approve: Approve | None = None) -> JsonObject:
+        """Run one call, given as the provider's dict or SDK object, and return its result.
+
+        Whatever goes wrong with the call, the tool or the server is told to the model in the result.
+        Cancelling this cancels the tool.
+        """
+        return (await self.execute_all([call], approve=approve))[0]
+
+    async def execute_all(self, calls: Iterable[Any], *, approve: Approve | None = None) -> list[JsonObject]:
+        """Like `execute`, for calls that run concurrently. The results keep their order.
+
+        `approve`, sync or async, is asked about one call at a time before any runs. It refuses by
+        returning false, or by raising `ToolError` with a reason for the model.
+        """
+        read = [call if isinstance(call, Call) else self.provider.read_call(call) for call in calls]
+        results: dict[int, Result] = {}
+        approved: dict[int, Call] = {}
+        for index, call in enumerate(read):
+            try:
+                approved[index] = await self._prepare(call, approve)
+            except McpError as error:
+                results[index] = self._result(call, _failure(error))
+
+        async def run(index: int, call: Call) -> None:
+            assert call.tool is not None
+            try:
+                returned = await call.tool.session.call_tool(call.tool.tool.name, call.arguments)
+            except (McpError, ValueError) as error:
+                logger.warning("The call of %s failed: %s", call.name, error)
+                returned = _failure(error)
+            results[index] = self._result(call, returned)
+
+        async with open_nursery() as nursery:
+            for index, call in approved.items():
+                nursery.start_soon(run, index, call)
+        return self.provider.write_results([results[index] for index in range(len(read))])
+
+    def _offer(self, tool: RegisteredTool) -> _Offer:
+        offer = self._offers.get(tool.name)
+        if offer is None or offer.tool is not tool:
+            offer = _Offer(tool)
+            try:
+                parameters = Parameters(tool.tool.input_schema)
+                description = tool.tool.description or tool.tool.title or ""
+                definition = self.provider.define(Function(tool.name, description, parameters.schema))
+                offer = _Offer(tool, parameters, definition)
+            except ValueError as error:
+                logger.warning("The tool %s is left out: %s", tool.name, error)
+        return offer
+
+    async def _prepare(self, call: Call, approve: Approve | None) -> Call:
+        if call.truncated:
+            raise ToolError("The call was cut off before its end, so it did not run.")
+        tool = await self.registry.resolve(call.name)
+        parameters = self._offer(tool).parameters
+        if parameters is None:
+            raise ToolError(f"The tool {call.name} is not available.")
+        call = structs.replace(call, arguments=parameters.read(call.arguments), tool=tool)
+        if approve is not None and not await call_back(approve, call):
+            raise ToolError("The user did not allow this call.")
+        return call
+
+    def _result(self, call: Call, returned: CallToolResult) -> Result:
+        def takes(media: Media) -> bool:
+            wanted = any(fnmatchcase(media.mime_type, pattern) for pattern in self._media)
+            return wanted and self.provider.takes(media, is_error=returned.is_error)
+
+        return to_result(call, returned, takes, self._max_text)
+
+
+def _failure(error: Exception) -> CallToolResult:
+    # A child's stderr may hold secrets: it goes to the log, not to the provider.
+    text = error.args[0] if isinstance(error, ConnectionLost) else str(error)
+    return CallToolResult(content=[TextContent(text)], is_error=True)
+
+
+class Outcome(Struct, frozen=True):
+    """How a loop ended: the model's last `reply` and its `text`, after so many `turns`.
+
+    `finished` is false if `max_turns` stopped a model that wanted to go on.
+    """
+
+    text: str
+    reply: Any
+    turns: int
+    finished: bool
+
+
+async def run_tool_loop(
+    tools: ModelTools,
+    ask: Callable[[list[Any], list[Any]], Awaitable[Any]],
+    messages: list[Any],
+    *,
+    max_turns: int = 20,
+    approve: Approve | None = None,
+) -> Outcome:
+    """Ask the model, run the tools that it calls, and ask again, until it calls none.
+
+    `await ask(messages, definitions)` returns the provider's response. Each turn is appended to
+    `messages` together with its results, so the list can be sent again however the loop ends,
+    cancellation included. A tool's failure never ends it; an exception from `ask` or `approve` does.
+    """
+    if max_turns < 1:
+        raise ValueError("max_turns must be at least 1")
+    for turns in range(1, max_turns + 1):
+        reply = await ask(messages, await tools.definitions())
+        turn = tools.provider.read_reply(reply)
+        items = await tools.execute_all(turn.calls, approve=approve)
+        messages += turn.messages + (tools.provider.write_messages(items) if items else [])
+        if not turn.calls and not turn.paused:
+            return Outcome(turn.text, reply, turns, finished=True)
+    return Outcome(turn.text, reply, max_turns, finished=False)
