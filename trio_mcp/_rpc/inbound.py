@@ -84,7 +84,6 @@ class Inbound:
         if id in self._scopes:
             self._scopes[id].cancel()
 
-    def cancel_all(self, grace: float) -> None:
-        """Cancel whatever has not finished in `grace` seconds."""
+    def cancel_all(self) -> None:
         for scope in self._scopes.values():
-            scope.deadline = min(scope.deadline, trio.current_time() + grace)
+            scope.cancel()

@@ -1,6 +1,7 @@
 """The endpoint as an ASGI application, for servers that run on Trio."""
 
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
@@ -108,10 +109,17 @@ class _AsgiExchange(Exchange):
         await self._start(200, headers)
 
     async def write(self, data: bytes) -> None:
-        for at in range(0, len(data), _PIECE):
-            await self._send(
-                {"type": "http.response.body", "body": data[at : at + _PIECE], "more_body": True}
-            )
+        async def send_pieces() -> None:
+            for at in range(0, len(data), _PIECE):
+                piece = data[at : at + _PIECE]
+                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+            sent.set()
+
+        await trio.lowlevel.checkpoint_if_cancelled()  # if so, the nursery may have closed
+        # hypercorn shields its writes. In a task of its own, one that stalls holds up nothing of ours.
+        sent = trio.Event()
+        self._nursery.start_soon(send_pieces)
+        await sent.wait()
 
     async def finish(self, last: bytes = b"") -> None:
         self._finishing = True
@@ -122,15 +130,16 @@ class _AsgiExchange(Exchange):
         await self._send(_start_event(status, headers + self.extra_headers))
 
     async def _send(self, event: Event) -> None:
+        scope = self._nursery.cancel_scope
+        scope.deadline = trio.current_time() + self._limits.idle_timeout
         try:
-            with trio.move_on_after(self._limits.idle_timeout):
-                await self._send_event(event)
-                return
+            await self._send_event(event)
         except Exception:
             # Each server and middleware has its own exception for a client that has left.
             logger.debug("Could not send an HTTP response", exc_info=True)
-        self._nursery.cancel_scope.cancel()
-        await trio.lowlevel.checkpoint()
+            scope.cancel()
+        scope.deadline = math.inf
+        await trio.lowlevel.checkpoint_if_cancelled()
 
 
 class AsgiApp:

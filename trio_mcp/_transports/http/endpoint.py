@@ -122,7 +122,7 @@ class Endpoint:
     def _stop(self) -> None:
         self.is_running = False
         self._sessionless.close()
-        self._sessions.end_all()
+        self._sessions.close_all()
 
     async def handle(self, exchange: Exchange) -> None:
         """Answer one request. If a response that has begun is left unfinished, the host must cut it."""
@@ -264,7 +264,7 @@ class Endpoint:
                 self._sessions.add(session, request.id)
         finally:
             if not session.id:
-                self._sessions.end(session, grace=0)
+                self._sessions.end(session)
         headers = ((SESSION_HEADER, session.id),) if session.id else ()
         await _send_body(exchange, reply.body, takes_json, headers)
 
@@ -301,6 +301,7 @@ class Endpoint:
             raise Refusal(405, "without a session, the MCP endpoint takes only POST", {"allow": "POST"})
         if method not in ("GET", "DELETE"):
             raise Refusal(405, "the MCP endpoint takes GET, POST and DELETE", {"allow": "GET, POST, DELETE"})
+        self._check_running()
         self._read_version(headers)
         session = self._sessions.find(headers[SESSION_HEADER], principal)
         if method == "DELETE":
@@ -350,7 +351,7 @@ class Endpoint:
             session.stream.add(f"?session_id={session.id}".encode(), "endpoint")
             await session.stream.send_to(exchange)
         finally:
-            self._sessions.end(session, grace=0)
+            self._sessions.end(session)
 
 
 def _check_takes_events(headers: dict[str, str]) -> None:

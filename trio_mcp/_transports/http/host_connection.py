@@ -174,8 +174,8 @@ class HttpConnection(Exchange):
             data, self._read_ahead = self._read_ahead, b""
             return data
         try:
-            if data := await self._stream.receive_some(_READ_SIZE):
-                return bytes(data)
+            if data := bytes(await self._stream.receive_some(_READ_SIZE)):
+                return data
         except _BROKEN:
             pass
         self.drop()

@@ -79,15 +79,16 @@ class Sessions:
         if not session.holds and session.id in self._by_id:
             self._idle_since[session] = trio.current_time()
 
-    def end(self, session: "Session", grace: float | None = None) -> None:
-        """Calls in flight get `grace` seconds, as nobody can cancel them any more."""
+    def end(self, session: "Session") -> None:
+        """This cancels its calls, which nobody could cancel or collect afterwards."""
         self._by_id.pop(session.id, None)
         self._idle_since.pop(session, None)
-        session.close(self.limits.shutdown_timeout if grace is None else grace)
+        session.close()
+        session.cancel_calls()
 
-    def end_all(self) -> None:
-        for session in list(self._by_id.values()):
-            self.end(session)
+    def close_all(self) -> None:
+        for session in self._by_id.values():
+            session.close()
 
     async def expire(self) -> None:
         while True:
@@ -151,10 +152,13 @@ class Session(_Line):
         self._sessions.sent.discard(stream)
         self._sessions.unsent.discard(stream)
 
-    def close(self, grace: float) -> None:
+    def cancel_calls(self) -> None:
+        self._inbound.cancel_all()
+
+    def close(self) -> None:
+        """End the subscriptions and the questions. Calls in flight go on."""
         self.handler.close()
         self.lose(ConnectionLost("the client's session has ended"))
-        self._inbound.cancel_all(grace)
         for stream in list(self.streams.values()):
             self.forget(stream)
         self._count_answering(0)
