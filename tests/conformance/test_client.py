@@ -1,5 +1,6 @@
 """Every official client scenario outside `auth/`, with no revision pinned in the client."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -14,13 +15,20 @@ CASES = [
     for scenario in scenarios("client", revision)
     if not scenario.startswith("auth/")
 ]
-SKIPPED = {}
+
+
+def skipped_for_no_handshake(check):
+    reason = check.get("errorMessage", "")
+    return check["status"] == "SKIPPED" and re.search(r"did not send a (notifications/)?initialize", reason)
 
 
 @pytest.mark.parametrize(("revision", "scenario"), CASES)
 async def test_scenario(revision, scenario):
     outcome = await run_client(CLIENT, scenario, revision)
-    outcome.assert_passed(skipped=SKIPPED.get((revision, scenario), ()))
+    if revision == "2026-07-28":
+        # Two checks wait for a handshake, which this revision does not have.
+        outcome.checks = [check for check in outcome.checks if not skipped_for_no_handshake(check)]
+    outcome.assert_passed()
 
 
 @pytest.mark.parametrize("revision", REVISIONS[1:])

@@ -41,7 +41,8 @@ from .client_sse import SseConnection, error_event, is_transient
 
 _STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 _FALLBACK_TIMEOUT = 5.0
-_LISTEN_TIMEOUT = 1.0
+_HEAD_START = 0.25
+_LISTEN_TIMEOUT = 0.75
 _RESUME_ATTEMPTS = 5
 _STEADY_SECONDS = 10.0
 
@@ -115,6 +116,9 @@ class StreamableConnection(HttpConnection):
         if notification.method == "notifications/initialized" and not (self._listening or self._closed):
             self._listening = trio.Event()
             self._nursery.start_soon(self._listen, self._listening.set)
+            # Servers drop a question that they would put on a stream that is not open yet.
+            with trio.move_on_after(_HEAD_START):
+                await self._listening.wait()
 
     async def wait_listening(self) -> None:
         if self._listening is not None:
