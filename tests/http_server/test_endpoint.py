@@ -1,12 +1,13 @@
 """Stateless requests, bad requests and `streaming=False`, on both hosts."""
 
 import json
+from typing import Literal
 
 import pytest
 import trio
 
 from tests.http_server.support import META, Shop, builtin, initialize, rpc, stateless, text_of, tool
-from trio_mcp import RemoteError
+from trio_mcp import RemoteError, open_mcp_session
 from trio_mcp._transports.http import event_stream
 
 ECHO = tool("echo", text="hi")
@@ -203,11 +204,33 @@ async def test_without_streaming_every_era_gets_plain_json(serving):
         for reply in await site.call(noisy), await site.post(noisy, old), await site.post(noisy):
             assert text_of(await reply.json()) == "done"
         assert len(await (await site.post([rpc("ping", id=1), rpc("ping", id=2)])).json()) == 2
-        assert (await (await site.post(tool("ask"), old)).json()).keys() & {"error", "result"}
-        assert shop.seen["asked"] == 1
+        assert (await (await site.post(tool("ask"), old)).json())["result"]["isError"]
         assert (await (await site.call(LISTEN)).json())["error"]["code"] == -32601
         assert (await site.fetch("GET", "/mcp", {"mcp-session-id": "a"})).status == 405
         assert (await site.fetch("GET", "/sse")).status == 404
+
+
+async def test_without_streaming_resources_prompts_and_completion_work(serving):
+    server = Shop().server
+
+    @server.resource("shop://{name}")
+    def item(name: str) -> str:
+        return name
+
+    @server.prompt
+    def order(size: Literal["small", "large"]) -> str:
+        return size
+
+    async with serving(server, streaming=False) as site:
+        for version in "2025-06-18", "2026-07-28":
+            async with open_mcp_session(
+                f"http://127.0.0.1:{site.port}/mcp", protocol_version=version
+            ) as session:
+                assert (await session.read_resource("shop://tea")).contents[0].text == "tea"
+                assert (await session.get_prompt("order", {"size": "small"})).messages[
+                    0
+                ].content.text == "small"
+                assert (await session.complete("size", "l", prompt="order")).values == ["large"]
 
 
 async def test_without_streaming_a_disconnect_does_not_cancel_a_handshake_era_request():

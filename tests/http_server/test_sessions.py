@@ -118,10 +118,11 @@ async def test_delete_cancels_the_sessions_calls(serving):
     shop = Shop()
     async with serving(shop.server) as site:
         session = await site.open_session()
-        await site.start(tool("wait"), session)
-        await shop.until("waiting")
+        for _ in range(2):  # with the same id
+            await site.start(tool("wait"), session)
+        await shop.until("waiting", 2)
         await site.fetch("DELETE", "/mcp", session)
-        await shop.until("cancelled")
+        await shop.until("cancelled", 2)
 
 
 @pytest.mark.parametrize("finish_first", [False, True])

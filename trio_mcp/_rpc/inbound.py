@@ -60,9 +60,13 @@ class Inbound:
 
     def __init__(self) -> None:
         self._scopes: dict[RequestId, trio.CancelScope] = {}
+        # Those whose id a careless peer has used again meanwhile.
+        self._shadowed: set[trio.CancelScope] = set()
 
     def admit(self, request: Request) -> trio.CancelScope:
         """Call this in the order of arrival, so that a cancellation cannot overtake its request."""
+        if request.id in self._scopes:
+            self._shadowed.add(self._scopes[request.id])
         scope = self._scopes[request.id] = trio.CancelScope()
         return scope
 
@@ -75,9 +79,10 @@ class Inbound:
                 if not scope.cancel_called:
                     response = await answer(handler, request, back, envelope)
         finally:
-            # A careless peer may have used the id again meanwhile.
             if self._scopes.get(request.id) is scope:
                 del self._scopes[request.id]
+            else:
+                self._shadowed.remove(scope)
         return None if scope.cancel_called else response
 
     def cancel(self, id: RequestId | None) -> None:
@@ -85,5 +90,5 @@ class Inbound:
             self._scopes[id].cancel()
 
     def cancel_all(self) -> None:
-        for scope in self._scopes.values():
+        for scope in (*self._scopes.values(), *self._shadowed):
             scope.cancel()
