@@ -102,6 +102,15 @@ async def test_what_is_no_neighbour(server, issuer, cause):
     assert not any(url.startswith(issuer) for url in world.visited())
 
 
+async def test_a_name_that_turns_private_after_the_server_answered_gains_nothing():
+    world = World("https://corp.test/mcp", "https://inside.test")
+    world.resolver.names = NAMES
+    refusal = {"headers": {"www-authenticate": world.challenge}, "extensions": {"trio_mcp.peer": PUBLIC}}
+    world.routes[world.url] = lambda request: httpx.Response(401, **refusal)
+    with pytest.raises(AuthError, match="a public server may not name a private address"):
+        await world.whoami(world.oauth())
+
+
 async def test_names_that_only_a_proxy_can_resolve(world):
     world.resolver.names = {"mcp.test": [], "login.test": []}
     assert await world.whoami(world.oauth()) == "ada"

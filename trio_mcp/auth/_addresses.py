@@ -81,9 +81,15 @@ class AddressGuard:
     """
 
     def __init__(
-        self, server: str, allowed: Collection[str], trusted: Iterable[str], peer: str | None = None
+        self,
+        server: str,
+        allowed: Collection[str] = (),
+        trusted: Iterable[str] = (),
+        peer: str | None = None,
+        remedy: str = "pass allow_hosts=[{!r}]",
     ) -> None:
         self._server = parse_url(server)
+        self._remedy = remedy
         self._home = [ip_address(peer)] if peer else None
         self._origins = {origin(parse_url(url)) for url in trusted}
         self._names = {name.lower() for name in allowed}
@@ -114,7 +120,7 @@ class AddressGuard:
             fault = "credentials do not go over plain HTTP"
         else:
             return
-        raise AuthError(f"refusing {shown(url)}: {fault}. If it is right, pass allow_hosts=[{url.host!r}]")
+        raise AuthError(f"refusing {shown(url)}: {fault}. If it is right, {self._remedy.format(url.host)}")
 
     def _server_is_plain(self) -> bool:
         # A name can resolve one way for its owner's server and another for this check. TLS makes that

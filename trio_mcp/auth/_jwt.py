@@ -187,14 +187,21 @@ class JwtVerifier:
             client = self._http_client or await stack.enter_async_context(
                 await trio.to_thread.run_sync(httpx.AsyncClient)
             )
-            web = Web(client, AddressGuard(self._jwks_url or self.issuer, (), ()).check)
-            url = self._jwks_url or (await require_issuer(web, self.issuer)).jwks_uri
-            if url is None:
-                raise AuthError("its metadata has no jwks_uri")
+            guard = AddressGuard(self._jwks_url or self.issuer, remedy="name the keys' URL in jwks=")
+            web = Web(client, guard.check)
+            url = self._jwks_url or await self._locate_keys(web)
             reply = await web.get(url)
         if reply.status != 200:
             raise AuthError(f"{shown(url)} answered HTTP {reply.status}")
         return reply.parse(_KeySet, "key set").keys
+
+    async def _locate_keys(self, web: Web) -> str:
+        metadata = await require_issuer(web, self.issuer)
+        if metadata.issuer != self.issuer:  # Each of its tokens would be refused.
+            raise AuthError(f"it calls itself {shown(metadata.issuer)!r}: pass exactly that as issuer")
+        if metadata.jwks_uri is None:
+            raise AuthError("its metadata has no jwks_uri")
+        return metadata.jwks_uri
 
     def _adopt(self, published: list[dict[str, Any]]) -> None:
         if published == self._published:
