@@ -191,6 +191,13 @@ async def test_step_up_keeps_earlier_scopes_and_the_client(world):
     assert len(world.issuer.clients) == 1
 
 
+async def test_parallel_calls_each_get_their_scope(world):
+    async with world.session(world.oauth()) as session, trio.open_nursery() as nursery:
+        for scope in "abcdef":
+            nursery.start_soon(session.call_tool, "needs", {"scopes": scope})
+    assert sorted(world.issuer.logins[-1]["scope"].split()) == list("abcdef")
+
+
 async def test_a_scope_that_is_withheld_is_asked_for_once(world):
     world.issuer.withheld = {"admin"}
     async with world.session(world.oauth()) as session:

@@ -194,7 +194,7 @@ class Flow(httpx.Auth, ABC):
                 try:
                     if challenge is None:
                         await self._prepare(errand)
-                    elif site.login is None or _same_token(site.login, refused):
+                    elif not _may_answer(site.login, refused, challenge):
                         await self._recover(errand, refused, challenge)
                 except AuthError as error:
                     if not isinstance(error, LoginRequired):
@@ -220,7 +220,7 @@ class Flow(httpx.Auth, ABC):
     async def _recover(self, errand: Errand, refused: Login | None, challenge: Challenge) -> None:
         site = errand.site
         await self._reload(site)
-        if site.login and not _same_token(site.login, refused) and time.time() < site.renew_at:
+        if _may_answer(site.login, refused, challenge) and time.time() < site.renew_at:
             return  # Another process has been here.
         login = site.login
         can_refresh = login and login.refresh_token and not errand.refreshed and not challenge.is_step_up
@@ -332,6 +332,13 @@ def _same_token(login: Login, other: Login | None) -> bool:
         other.access_token,
         other.issued_at,
     )
+
+
+def _may_answer(login: Login | None, refused: Login | None, challenge: Challenge) -> bool:
+    """Whether `login` is worth trying, where `refused` drew `challenge`."""
+    if login is None or _same_token(login, refused):
+        return False
+    return not challenge.is_step_up or set(challenge.scopes) <= set(login.scopes)
 
 
 def _refusal(site: Site, challenge: Challenge, login: Login | None) -> AuthError:
