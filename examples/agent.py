@@ -10,6 +10,7 @@ reference filesystem server on the current folder, which needs Node.
 import argparse
 import json
 import os
+import re
 import sys
 
 import trio
@@ -20,13 +21,18 @@ from trio_mcp.llm import AnthropicTools, OpenAIResponsesTools, run_tool_loop
 FILESYSTEM = ["npx", "-y", "@modelcontextprotocol/server-filesystem", os.getcwd()]
 
 
+def show(text):
+    """Print what a server or a model wrote, without its control codes."""
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text))
+
+
 def only_reads(tool):
     # This is the server's own word, so use servers that you trust.
     return bool(tool.annotations and tool.annotations.read_only_hint)
 
 
 async def approve(call):
-    print(f"-> {call.name} {json.dumps(call.arguments)}")
+    show(f"-> {call.name} {json.dumps(call.arguments)}")
     if only_reads(call.tool.tool):
         return True
     print("Allow it? [y/N] ", end="", flush=True)
@@ -70,7 +76,7 @@ async def main(options):
         harmless = [(it.name, "{}") for it in tools if only_reads(it) and not it.input_schema.get("required")]
         for name, arguments in [options.call] if options.call else harmless[:1]:
             result = await registry.call_tool(name, json.loads(arguments))
-            print(f"\n{name} returned:\n{result.text}\n")
+            show(f"\n{name} returned:\n{result.text}\n")
 
         messages = [{"role": "user", "content": options.question}]
         if os.environ.get("ANTHROPIC_API_KEY"):
@@ -80,7 +86,7 @@ async def main(options):
         else:
             print("Set ANTHROPIC_API_KEY or OPENAI_API_KEY to let a model use these tools.")
             return None
-        print(outcome.text)
+        show(outcome.text)
         return None if outcome.finished else f"Stopped after {outcome.turns} turns."
 
 

@@ -4,10 +4,18 @@ import sys
 
 import pytest
 import trio
-import trio.testing
 
 from tests.llm.fakes import FakeServer
-from trio_mcp import ConfigError, ConnectionLost, HttpStatusError, RequestTimeout, load_config, open_mcp_group
+from trio_mcp import (
+    ConfigError,
+    ConnectionLost,
+    HttpStatusError,
+    RequestTimeout,
+    TransportError,
+    load_config,
+    open_mcp_group,
+)
+from trio_mcp.auth import AuthError
 
 
 def server(**settings):
@@ -57,15 +65,24 @@ async def test_one_that_was_down_is_tried_again_with_back_off(autojump_clock):
         assert (list(group.sessions), group.failures) == (["flaky"], {})
 
 
-async def test_a_refused_login_is_not_tried_again(autojump_clock):
+@pytest.mark.parametrize(
+    ("error", "retried"),
+    [
+        (HttpStatusError("refused", url="", status=401, headers={}, body=""), False),
+        (AuthError("the user said no"), False),
+        (HttpStatusError("busy", url="", status=503, headers={}, body=""), True),
+        (TransportError("connection refused"), True),
+    ],
+)
+async def test_a_failed_login_is_not_tried_again(autojump_clock, error, retried):
     class Refusing(FakeServer):
         def connect(self, *args):
             self.attempts.append(None)
-            raise HttpStatusError("refused", url="", status=401, headers={}, body="")
+            raise error
 
     async with open_mcp_group({"a": (refusing := Refusing())}) as group:
         await trio.sleep(600)
-        assert (len(refusing.attempts), group.failures["a"].status) == (1, 401)
+        assert (len(refusing.attempts) > 1, type(group.failures["a"])) == (retried, type(error))
 
 
 async def test_strict_raises_the_first_failure_bare_and_closes_the_rest(autojump_clock):

@@ -68,6 +68,7 @@ SAME = {
     "no type": CLEAN.replace('"type": "http", ', ""),
     "transport": CLEAN.replace('"type"', '"transport"'),
     "serverUrl": CLEAN.replace('"url"', '"serverUrl"'),
+    "number and comment": CLEAN.replace('"80"', "80 /* http */"),
     "number": CLEAN.replace('"80"', "80"),
     "nulls": CLEAN.replace('"sse",', '"sse", "headers": null,').replace('"PORT"', '"GONE": null, "PORT"'),
     "whole command": CLEAN.replace('"npx", "args": ["-y", "server", "/café"]', '"npx -y server \\"/café\\""'),

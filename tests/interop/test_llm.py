@@ -21,7 +21,8 @@ from starlette.routing import Route
 from tests import peers
 from tests.llm import rules
 from tests.llm.fakes import PNG
-from trio_mcp import ToolRegistry, open_mcp_group
+from tests.llm.providers import APIS
+from trio_mcp import ToolRegistry, open_mcp_group, open_mcp_session
 from trio_mcp.llm import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools, run_tool_loop
 
 AGENT = Path(__file__).parents[2] / "examples" / "agent.py"
@@ -215,6 +216,18 @@ async def test_geminis_shapes_are_those_of_its_sdk(folder):
     assert sent[3].parts[0].thought_signature == signature
     assert sent[4].parts[0].function_response.parts[0].inline_data.data == base64.b64decode(PNG)
     assert list(sent[4].parts[2].function_response.response) == ["error"]
+
+
+async def test_every_tool_of_server_everything_is_offered_to_every_provider():
+    async with open_mcp_session(peers.npm_program("mcp-server-everything", "stdio")) as session:
+        registry = ToolRegistry(session)
+        for api in APIS.values():
+            tools = api.adapter(registry)
+            api.check_tools(await tools.definitions())
+            assert len(await tools.definitions()) == len(await registry.entries()) > 10
+            message, is_error = api.read(await tools.execute(api.call("get-sum", {"a": 20, "b": 22})))
+            assert "42" in message and not is_error
+            assert "image/png" in json.dumps(await tools.execute_all([api.call("get-tiny-image", "")]))
 
 
 async def run_agent(folder, *args, answer=b"", **variables):

@@ -155,12 +155,12 @@ async def test_a_slow_or_dead_server_does_not_hold_up_the_others(autojump_clock)
         registry = ToolRegistry(group)
         assert await names(registry) == await names(registry) == ["fast__t"]
         await registry.call_tool("fast__t")
-        assert trio.current_time() == 3
+        assert trio.current_time() == 5
         assert list(registry.failures) == ["slow", "hung", "broken", "dead"]
         servers["dead"].down = False
         await trio.sleep(100)
         await registry.list_tools()
-        assert trio.current_time() == 103
+        assert trio.current_time() == 105
         await trio.sleep(1)
         assert await names(registry) == ["fast__t", "slow__t", "dead__t"]
 

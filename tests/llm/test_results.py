@@ -139,11 +139,14 @@ async def test_structured_content_is_given_once(api):
     assert json.dumps(items).count(PNG) == 1
 
 
-async def test_gemini_gets_structured_content_as_json_unless_it_holds_a_ref():
+async def test_gemini_gets_structured_content_as_json_unless_it_would_refuse_that():
     [part] = await carried(APIS["gemini"], structuredContent={"n": 1})
     assert part["function_response"]["response"] == {"output": {"n": 1}}
     [part] = await carried(APIS["gemini"], structuredContent={"$ref": "#"})
     assert part["function_response"]["response"] == {"output": '{"$ref":"#"}'}
+    deep = "[" * 200 + "]" * 200
+    [part] = await carried(APIS["gemini"], structuredContent=json.loads(deep))
+    assert part["function_response"]["response"] == {"output": deep}
 
 
 async def test_megabytes_are_cut_and_the_cut_is_stated(api):

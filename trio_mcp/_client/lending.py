@@ -13,9 +13,10 @@ class Lender(Generic[T]):
     def __init__(self, items: list[T], shallow_copy: Callable[[T], T]) -> None:
         self._items = items
         self._shallow_copy = shallow_copy
-        self._lent: list[T] = []
+        self._lent = deepcopy(items)
 
     def lend(self) -> list[T]:
         if self._lent != self._items:
-            self._lent = deepcopy(self._items)
+            pairs = zip(self._lent, self._items, strict=True)
+            self._lent = [lent if lent == item else deepcopy(item) for lent, item in pairs]
         return list(map(self._shallow_copy, self._lent))

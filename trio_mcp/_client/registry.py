@@ -61,7 +61,7 @@ class ToolRegistry:
         include: Filter = "*",
         exclude: Filter = (),
         prefix: str | Mapping[str, str] | None = None,
-        patience: float = 3,
+        patience: float = 5,
     ) -> None:
         if not (ttl >= 0 and patience >= 0):
             raise ValueError("ttl and patience cannot be negative")

@@ -58,8 +58,9 @@ class ToolCache:
         return done
 
     async def wait_briefly(self, done: trio.Event, patience: float) -> None:
-        """Wait for a fetch until it is `patience` old; not at all if the last was as slow, or failed."""
-        if self._busy_since is None or self._took > patience or (self.failure and not self.is_invalid):
+        """Wait for a fetch until it is `patience` old. A routine one is not worth it after a bad one."""
+        went_badly = self._took > patience or self.failure is not None
+        if self._busy_since is None or (went_badly and not self.is_invalid):
             return
         with trio.move_on_at(self._busy_since + patience):
             await done.wait()
@@ -94,7 +95,7 @@ class ToolCache:
             self._failures += 1
             lifetime = backoff(self._failures, first=1, longest=60)
         else:
-            tools = sorted(filter(self._is_shallow, result.tools), key=lambda tool: tool.name)
+            tools = sorted(filter(_is_shallow, result.tools), key=lambda tool: tool.name)
             if tools != self.tools:
                 self.tools = tools
             self.failure, self._failures = None, 0
@@ -126,16 +127,20 @@ class ToolCache:
             logger.warning("Cannot list tools: %s", error)
         self.failure = error
 
-    def _is_shallow(self, tool: Tool) -> bool:
-        level: list[Any] = [tool.input_schema, tool.output_schema or {}, tool.meta or {}]
-        for _ in range(_MAX_NESTING):
-            level = [
-                child
-                for value in level
-                for child in (value.values() if isinstance(value, dict) else value)
-                if isinstance(child, dict | list)
-            ]
-            if not level:
-                return True
+
+def nests_within(value: Any, limit: int) -> bool:
+    level = [value]
+    for _ in range(limit + 1):
+        containers = [
+            it.values() if isinstance(it, dict) else it for it in level if isinstance(it, dict | list)
+        ]
+        if not containers:
+            return True
+        level = [child for container in containers for child in container]
+    return False
+
+
+def _is_shallow(tool: Tool) -> bool:
+    if not (shallow := nests_within([tool.input_schema, tool.output_schema, tool.meta], _MAX_NESTING)):
         logger.warning("The tool %r is left out: it is nested more than %d deep", tool.name, _MAX_NESTING)
-        return False
+    return shallow

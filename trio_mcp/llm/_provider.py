@@ -117,4 +117,4 @@ def plain(value: Any) -> JsonObject:
         return dict(value)
     # The SDKs' streaming and parsing helpers add fields of their own, which they list here.
     own = getattr(value, "__api_exclude__", None)
-    return dict(value.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=own, warnings=False))
+    return dict(value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=own, warnings=False))

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from .._client.tool_cache import nests_within
 from .._protocol.content import (
     AudioContent,
     Content,
@@ -24,6 +25,7 @@ from ._provider import Call, Media, Result
 # Providers bound a whole request, at 20 MB or more.
 _MAX_MEDIA_COUNT = 20
 _MAX_MEDIA_SIZE = 12_000_000
+_MAX_STRUCTURED_NESTING = 24  # anything deeper goes as text, which no parser on the way limits
 
 # Servers mislabel images, and a provider then refuses the request and every later one that holds it.
 _SIGNATURES = {
@@ -51,6 +53,7 @@ def to_result(call: Call, returned: CallToolResult, takes: Callable[[Media], boo
         if len(others) == len(remarks):
             parts.append(PLAIN.encode(structured).decode())
         remarks = others
+        structured = structured if nests_within(structured, _MAX_STRUCTURED_NESTING) else None
 
     size = sum(len(part) for part in parts if isinstance(part, str))
     if size > max_text:
@@ -82,7 +85,7 @@ def _binary(data: bytes, label: str | None) -> str | Media:
     for actual, signature in _SIGNATURES.items():
         if signature.match(data):
             return Media(actual, data)
-    if mime_type in _SIGNATURES:
+    if mime_type in _SIGNATURES or not data:
         return f"[Left out: {len(data)} bytes that are not valid {mime_type}.]"
     return Media(_SYNONYMS.get(mime_type, mime_type), data)
 

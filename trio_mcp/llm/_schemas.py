@@ -22,11 +22,12 @@ _MAX_DEPTH = 64
 _REFERENCE_DEPTHS = (16, 6, 3, 2, 1, 0)
 
 _TYPES = ("string", "number", "integer", "boolean", "null", "array", "object")
+_TEXTS = ("title", "description", "format", "pattern", "contentEncoding", "contentMediaType")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 # The keywords that hold no schema. One malformed value would make a provider refuse every tool.
 _WELL_FORMED: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("title", "description", "format", "pattern"), lambda value: type(value) is str),
+    **dict.fromkeys(_TEXTS, lambda value: type(value) is str),
     **dict.fromkeys(("uniqueItems", "deprecated"), lambda value: type(value) is bool),
     **dict.fromkeys(("enum", "examples"), lambda value: type(value) is list and bool(value)),
     **dict.fromkeys(("const", "default"), lambda value: True),
@@ -176,7 +177,7 @@ class _Inliner:
         try:
             if pointer and not pointer.startswith("/"):
                 return self._named[f"#{pointer}"]
-            target = self._named[base] if base else self._root
+            target: Any = self._named[base] if base else self._root
             for step in unquote(pointer).split("/")[1:]:
                 key = step.replace("~1", "/").replace("~0", "~")
                 target = target[int(key) if isinstance(target, list) else key]
@@ -271,4 +272,5 @@ def _outline(option: JsonObject) -> str:
         values = [schema["const"]] if "const" in schema else schema.get("enum", [])
         word = f"{name}={PLAIN.encode(values[0]).decode()}" if len(values) == 1 else name
         words.append(word if name in required else f"[{word}]")
-    return ", ".join(words) or "none"
+    names = ", ".join(words) or "none"
+    return f"{names} ({option['description']})" if "description" in option else names

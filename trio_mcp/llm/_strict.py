@@ -22,8 +22,8 @@ _MAX_DEPTH = 10
 def make_strict(schema: JsonObject) -> JsonObject:
     """The strict form of a simplified schema.
 
-    Raises ValueError, with the cause, if it is past OpenAI's limits or the model could not make in it
-    every call that it can make without.
+    Raises ValueError, with the cause, if it is past OpenAI's limits, or if the model could no longer
+    say all that the schema provides for.
     """
     used: Counter[str] = Counter()
     result = _convert(schema, 0, used)

@@ -105,10 +105,10 @@ class ModelTools:
             assert call.tool is not None
             try:
                 returned = await call.tool.session.call_tool(call.tool.tool.name, call.arguments)
-            except (McpError, ValueError) as error:
+                results[index] = self._result(call, returned)
+            except (McpError, ValueError) as error:  # ValueError: a value with no JSON form, either way
                 logger.warning("The call of %s failed: %s", call.name, error)
-                returned = _failure(error)
-            results[index] = self._result(call, returned)
+                results[index] = self._result(call, _failure(error))
 
         async with open_nursery() as nursery:
             for index, call in approved.items():
@@ -186,7 +186,7 @@ async def run_tool_loop(
         reply = await ask(messages, await tools.definitions())
         turn = tools.provider.read_reply(reply)
         items = await tools.execute_all(turn.calls, approve=approve)
-        messages += turn.messages + (tools.provider.write_messages(items) if items else [])
+        messages.extend(turn.messages + (tools.provider.write_messages(items) if items else []))
         if not turn.calls and not turn.paused:
             return Outcome(turn.text, reply, turns, finished=True)
     return Outcome(turn.text, reply, max_turns, finished=False)
