@@ -75,12 +75,42 @@ async def test_long_calls_do_not_starve_others():
         await until(lambda: server.open == 1)
 
 
-async def test_calls_queue_rather_than_use_up_the_descriptors(monkeypatch):
+@pytest.mark.parametrize(("kind", "sockets"), [("stateless", 4), ("sse", 5)])
+async def test_calls_queue_rather_than_use_up_the_descriptors(monkeypatch, kind, sockets):
     monkeypatch.setattr(os, "sysconf", lambda name: 8)
-    async with scripted() as server, open_mcp_session(server.url) as session, trio.open_nursery() as nursery:
+    async with (
+        scripted(kind) as server,
+        open_mcp_session(server.url) as session,
+        trio.open_nursery() as nursery,
+    ):
         for _ in range(50):
             nursery.start_soon(session.request, "work")
-    assert (len(server.named("work")), len(server.streams)) == (50, 4)
+    assert (len(server.named("work")), len(server.streams)) == (50, sockets)
+
+
+async def test_streams_left_open_after_their_response_do_not_pile_up():
+    async def stay(exchange):
+        await exchange.start()
+        await exchange.event(exchange.answer())
+        await exchange.wait_closed()
+
+    async with scripted(on={"work": stay}) as server, open_mcp_session(server.url) as session:
+        for _ in range(150):
+            await session.request("work")
+        assert server.open < 100
+        await until(lambda: server.open == 0)
+
+
+async def test_a_challenge_that_httpx_reads_whole_is_bounded():
+    class Twice(httpx.Auth):
+        def auth_flow(self, request):
+            yield request
+            yield request
+
+    async with scripted(on={"*": answering(401, b"x" * 1_000_000)}) as server:
+        with pytest.raises(TransportError, match="max_message_size"):
+            async with open_mcp_session(Http(server.url, auth=Twice()), max_message_size=10_000):
+                pass
 
 
 async def test_a_refusal_of_a_large_body_is_read():
@@ -237,8 +267,10 @@ async def test_the_users_client_is_used_as_it_is_and_left_open(library, kind):
 @LIBRARIES
 @pytest.mark.parametrize("auth_library", [httpx, httpx2])
 async def test_either_librarys_auth_works_with_either_client(library, auth_library):
-    async with scripted() as server, client_of(library) as client, open_mcp_session(
-        Http(server.url, http_client=client, auth=auth_library.BasicAuth("a", "b"))
+    async with (
+        scripted() as server,
+        client_of(library) as client,
+        open_mcp_session(Http(server.url, http_client=client, auth=auth_library.BasicAuth("a", "b"))),
     ):
         pass
     assert server.seen[0].headers["authorization"] == "Basic YTpi"

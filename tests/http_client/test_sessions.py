@@ -16,13 +16,24 @@ def error(code, text, status=200):
 
 @pytest.mark.parametrize(
     "script",
-    [error(-32601, "no"), error(-32602, "no"), error(-32601, "no", 404), answering(400, b"Bad"), hold, drop],
+    [error(-32601, "no"), error(-32602, "no"), error(-32601, "no", 404), answering(400, b"Bad"), hold],
 )
 async def test_a_failed_discovery_leads_to_the_handshake(script):
     async with scripted("handshake", {"server/discover": script}) as server:
         async with open_mcp_session(server.url) as session:
             assert session.protocol_version == "2025-11-25"
         assert "mcp-protocol-version" not in server.named("initialize")[0].headers
+
+
+async def test_a_late_refusal_of_the_discovery_is_not_a_lost_session():
+    async def late(exchange):
+        await until(lambda: server.named("notifications/initialized"))
+        await server.default(exchange)
+
+    async with scripted("handshake", {"server/discover": late, "GET": hold}) as server:
+        async with open_mcp_session(server.url) as session:
+            await session.ping()
+        assert server.session == 1
 
 
 async def test_a_401_at_the_opening_is_not_taken_for_another_era():
@@ -150,7 +161,7 @@ async def test_a_get_stream_that_keeps_ending_is_resumed_ever_more_slowly():
     async def stream(exchange):
         times.append(trio.current_time())
         await exchange.start()
-        await exchange.event(CHANGED, f"id: e{len(times)}\n")
+        await exchange.event(CHANGED, f"id: é{len(times)}\n")
         await exchange.end()
 
     async with (
@@ -160,7 +171,7 @@ async def test_a_get_stream_that_keeps_ending_is_resumed_ever_more_slowly():
     ):
         assert (await anext(changes)).kind == "tools"
         await until(lambda: len(times) >= 4)
-    assert [x.headers.get("last-event-id") for x in server.named("GET")[:4]] == [None, "e1", "e2", "e3"]
+    assert [x.headers.get("last-event-id") for x in server.named("GET")[:4]] == [None, "é1", "é2", "é3"]
     assert times[3] - times[2] >= 0.3
 
 

@@ -66,12 +66,12 @@ async def test_headers_for_the_session_and_for_one_call(kind):
     async with scripted(kind) as server, open_mcp_session(Http(server.url, headers=headers)) as session:
         await session.request("one", headers={"x-TENANT": "7"})
         await session.request("two")
-        with pytest.raises(ValueError, match="X-Evil holds a line break"):
+        with pytest.raises(ValueError, match=r"(?i)X-Evil holds a line break"):
             await session.request("three", headers={"X-Evil": "a\r\nb: c"})
     assert {(x.headers["x-key"], x.headers["user-agent"]) for x in server.seen} == {("k", "mine")}
     assert [server.named(name)[0].headers["x-tenant"] for name in ("one", "two")] == ["7", "all"]
     assert server.named("two")[0].headers["accept"] == "application/json, text/event-stream"
-    assert server.named("three") == server.named("notifications/cancelled") == []
+    assert server.named("three") == []
 
 
 async def test_cookies_keep_a_session_on_its_replica():

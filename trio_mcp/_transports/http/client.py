@@ -1,6 +1,5 @@
 """The client of Streamable HTTP, in both eras. Each request is a POST that runs in its caller's task."""
 
-import os
 from collections.abc import Callable
 
 import trio
@@ -44,7 +43,7 @@ _FALLBACK_TIMEOUT = 5.0
 _HEAD_START = 0.25
 _LISTEN_TIMEOUT = 0.75
 _RESUME_ATTEMPTS = 5
-_STEADY_SECONDS = 10.0
+_STEADY_SECONDS = 2.0  # a stream that lasted this long resets the back-off
 
 
 class _OlderTransport(ProtocolError):
@@ -59,15 +58,9 @@ class _Call(Struct, frozen=True):
     envelope: Envelope
 
 
-def _pause(parser: SseParser, failures: int) -> float:
+def _pause(parser: SseParser, least: float) -> float:
     """Seconds to wait before asking for a stream again: never less than the server's `retry`."""
-    return max((parser.retry or 0) / 1000, backoff(failures))
-
-
-def _max_calls(limits: Limits) -> int:
-    """Each call holds a socket, and the program needs some descriptors for itself."""
-    descriptors = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-    return int(min(limits.max_connections, descriptors // 2) if descriptors > 1 else limits.max_connections)
+    return max((parser.retry or 0) / 1000, least)
 
 
 class StreamableConnection(HttpConnection):
@@ -80,7 +73,6 @@ class StreamableConnection(HttpConnection):
     ) -> None:
         super().__init__(sender, nursery, handler, limits, report)
         self._handshake_era = False
-        self._room = trio.Semaphore(_max_calls(limits))
         self._listening: trio.Event | None = None
         self._older: SseConnection | None = None
 
@@ -99,10 +91,7 @@ class StreamableConnection(HttpConnection):
                 return await self._initialize(call)
             if request.method == "subscriptions/listen":  # it never ends, so it must not starve the calls
                 return await self._exchange(call)
-            try:
-                self._room.acquire_nowait()
-            except trio.WouldBlock:
-                await self._room.acquire()
+            await self._take_room()
             try:
                 return await self._exchange(call)
             finally:
@@ -135,9 +124,12 @@ class StreamableConnection(HttpConnection):
             await super().close()
 
     async def end_session(self) -> None:
-        if self._in_session and not self._expired:
+        if SESSION_HEADER in self._session_headers and not self._expired:
             reply = await self._sender.send("DELETE", self._post_url, self._session_headers, background=True)
             await reply.aclose()
+
+    def _was_in_session(self, reply: Reply) -> bool:
+        return SESSION_HEADER in reply.request.headers
 
     async def _initialize(self, call: _Call) -> Response:
         """The handshake, on HTTP+SSE if the POST is refused as a server of that transport would."""
@@ -169,10 +161,9 @@ class StreamableConnection(HttpConnection):
         try:
             reply = await self._sender.send("POST", self._post_url, headers, body)
             if not reply.ok:
-                return self._read_refusal(request, reply, await self._refusal(reply))
+                return self._read_refusal(request, reply, await reply.finish())
             if request.method == "initialize" and (session := reply.response.headers.get(SESSION_HEADER)):
-                self._session_headers[SESSION_HEADER] = session
-                self._in_session = True
+                self._session_headers[SESSION_HEADER] = session.encode(reply.response.headers.encoding)
             if reply.streams:
                 return await self._follow_stream(call, reply)
             return await self._read_json(call, reply)
@@ -198,7 +189,7 @@ class StreamableConnection(HttpConnection):
     async def _read_json(self, call: _Call, reply: Reply) -> Response:
         limit, is_json = self._limits.max_message_size, reply.type.endswith("json")
         try:
-            body = await (reply.read_refusal() if "html" in reply.type else reply.read(limit))
+            body = await reply.read(limit)
         finally:
             await reply.aclose()
         if len(body) > limit:
@@ -256,7 +247,7 @@ class StreamableConnection(HttpConnection):
                 raise outcome
             stalls = stalls + 1 if parser.last_event_id == seen else 0
             for failures in range(_RESUME_ATTEMPTS):
-                await trio.sleep(_pause(parser, stalls + failures))
+                await trio.sleep(_pause(parser, backoff(stalls + failures, longest=1)))
                 try:
                     reply = await self._get_stream(parser, call.envelope, resuming=True)
                     break
@@ -304,11 +295,11 @@ class StreamableConnection(HttpConnection):
     ) -> Reply:
         headers = self._headers(envelope, GET)
         if parser.last_event_id:
-            headers["last-event-id"] = parser.last_event_id.strip()
+            headers["last-event-id"] = parser.last_event_id.strip().encode()
         reply = await self._sender.send("GET", self._post_url, headers, background=background)
         if reply.streams:
             return reply
-        body = await self._refusal(reply)
+        body = await reply.finish()
         # Many servers answer any GET with 404, so that is believed only where a stream has been.
         if resuming:
             self._notice_expiry(reply, body)
@@ -340,5 +331,5 @@ class StreamableConnection(HttpConnection):
                         return
                     parser.last_event_id = ""
             failures = 1 if trio.current_time() - start > _STEADY_SECONDS else failures + 1
-            await trio.sleep(_pause(parser, failures))
+            await trio.sleep(_pause(parser, backoff(failures)))
             parser = self._next_parser(parser)

@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import os
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from types import TracebackType
@@ -24,12 +26,19 @@ logger = logging.getLogger("trio_mcp")
 _FLUSH_TIMEOUT = 1.0
 _CLOSE_TIMEOUT = 2.0
 _CANCEL_TIMEOUT = 10.0
+_MAX_LINGERING = 64
 
 
 def error_in(body: bytes) -> Response | None:
     """The JSON-RPC error that is the body of a refusal."""
     message = decode_message(body)
     return message if isinstance(message, Response) and message.error else None
+
+
+def _max_calls(limits: Limits) -> int:
+    """Each call holds a socket, and the program needs some descriptors for itself."""
+    descriptors = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return int(min(limits.max_connections, descriptors // 2) if descriptors > 1 else limits.max_connections)
 
 
 class Errand:
@@ -71,8 +80,9 @@ class HttpConnection(Multiplexer):
         self._handler = handler
         self._tell = report
         self._post_url = sender.url
-        self._session_headers: dict[str, str] = {}
-        self._in_session = False
+        self._session_headers: dict[str, str | bytes] = {}
+        self._room = trio.Semaphore(_max_calls(limits))
+        self._lingering = 0
         self._expired = False
         self._errands: set[Errand] = set()
         self._closed = False
@@ -122,7 +132,13 @@ class HttpConnection(Multiplexer):
         for errand in self._errands:
             errand.fail(copy.copy(error))
 
-    def _headers(self, envelope: Envelope, kind: Mapping[str, str]) -> dict[str, str]:
+    async def _take_room(self) -> None:
+        try:
+            self._room.acquire_nowait()
+        except trio.WouldBlock:
+            await self._room.acquire()
+
+    def _headers(self, envelope: Envelope, kind: Mapping[str, str]) -> dict[str, str | bytes]:
         return {**checked_headers(envelope.headers), **self._session_headers, **kind}
 
     async def send(self, frame: bytes, envelope: Envelope = BARE) -> None:
@@ -149,28 +165,31 @@ class HttpConnection(Multiplexer):
         headers = self._headers(envelope, POST)
         reply = await self._sender.send("POST", self._post_url, headers, frame, background=background)
         if not reply.ok:
-            body = await self._refusal(reply)
+            body = await reply.finish()
             if self._notice_expiry(reply, body):
                 self.check_open()
             raise reply.error(body)
         await self._release(reply)
 
-    async def _refusal(self, reply: Reply) -> bytes:
-        try:
-            return await reply.read_refusal()
-        finally:
-            await reply.aclose()
-
     async def _release(self, reply: Reply) -> None:
         """Let go of a reply that has said all we need, without waiting for its end."""
-        if reply.arrived or self._closed:
+        if reply.arrived or self._closed or self._lingering >= _MAX_LINGERING:
             await reply.aclose()
         else:
-            self._nursery.start_soon(reply.linger)
+            self._lingering += 1
+            self._nursery.start_soon(self._linger, reply)
+
+    async def _linger(self, reply: Reply) -> None:
+        await reply.finish()
+        self._lingering -= 1
+
+    @abstractmethod
+    def _was_in_session(self, reply: Reply) -> bool:
+        """The request named a session that the server once knew."""
 
     def _notice_expiry(self, reply: Reply, body: bytes) -> bool:
         """Lose the connection if this refusal says that the server no longer knows our session."""
-        if not self._in_session or reply.status not in (400, 404):
+        if reply.status not in (400, 404) or not self._was_in_session(reply):
             return False
         answer = error_in(body)
         # An error from the request's own handler shows that it ran, whatever the status and the words.

@@ -13,6 +13,7 @@ from .pool import BODY
 _PIECE_SIZE = 65536
 _REFUSAL_SIZE = 1024 * 1024
 _PATIENCE = 1.0
+_MAX_BUFFERED = 65536  # chunks that a transport may give without waiting
 
 
 def failure(request: httpx.Request, error: Exception) -> McpError:
@@ -35,7 +36,7 @@ def describe(request: httpx.Request) -> str:
 
 
 class Reply:
-    """A response whose body is still to be read. Its owner calls `aclose` or `linger`."""
+    """A response whose body is still to be read. Its owner calls `aclose` or `finish`."""
 
     def __init__(self, request: httpx.Request, response: httpx.Response) -> None:
         self.request = request
@@ -46,12 +47,14 @@ class Reply:
         self.streams = self.ok and self.type == "text/event-stream"
         self._ended = False
         self._inflater = None
+        self._coding = ""
         if response.is_stream_consumed:  # by a hook or an auth flow
             self._chunks = response.aiter_bytes()
             return
         self._chunks = aiter(response.stream)  # type: ignore[arg-type]
+        self._coding = response.headers.get("content-encoding", "").lower()
         # httpx would inflate a whole read at once, to any size.
-        if response.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate"):
+        if self._coding in ("gzip", "x-gzip", "deflate"):
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
     @property
@@ -61,6 +64,8 @@ class Reply:
 
     async def receive(self) -> bytes:
         """The next piece of the body, or b"" at its end. Raises `TransportError`."""
+        if self._coding in ("br", "zstd"):
+            raise TransportError(f"{describe(self.request)} was answered in {self._coding!r}, not in gzip")
         inflater = self._inflater
         try:
             while not self._ended:
@@ -90,12 +95,15 @@ class Reply:
             limit -= len(piece)
         return b"".join(pieces)
 
-    async def read_refusal(self) -> bytes:
-        """As much as comes promptly of a body that only explains the status."""
+    async def finish(self) -> bytes:
+        """Close, after taking what comes promptly: that may explain a refusal, and frees the connection."""
         body = bytearray()
-        with trio.move_on_after(_PATIENCE), suppress(TransportError):
-            while len(body) < _REFUSAL_SIZE and (piece := await self.receive()):
-                body += piece
+        try:
+            with trio.move_on_after(_PATIENCE), suppress(TransportError):
+                while len(body) < _REFUSAL_SIZE and (piece := await self.receive()):
+                    body += piece
+        finally:
+            await self.aclose()
         return bytes(body)
 
     def error(self, body: bytes, problem: str = "") -> HttpStatusError:
@@ -117,14 +125,7 @@ class Reply:
             # Closing httpx's generator would abandon those inside it. An exception unwinds them all.
             with trio.CancelScope() as scope, suppress(Exception):
                 scope.cancel()
-                async for _ in self._chunks:
-                    pass
+                for _ in range(_MAX_BUFFERED):
+                    await anext(self._chunks)
             self._ended = True
         await self.response.aclose()
-
-    async def linger(self) -> None:
-        """Close, after a short wait for the end of the body, which frees the connection for another use."""
-        try:
-            await self.read_refusal()
-        finally:
-            await self.aclose()

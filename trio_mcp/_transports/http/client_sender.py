@@ -50,8 +50,18 @@ class _Client(httpx.AsyncClient):
         super().__init__(transport=pool, timeout=None, trust_env=False)
         self.cookies = _Cookies()
 
-    def build_request(self, method: str, url: httpx.URL | str, **options: Any) -> httpx.Request:
-        return httpx.Request(method, url, cookies=self.cookies, **options)
+    def build_request(  # type: ignore[override]
+        self, method: str, url: httpx.URL, *, headers: dict[str, str], content: bytes | None, extensions: Any
+    ) -> httpx.Request:
+        headers = {"host": url.netloc.decode(), **headers}
+        if content is not None:
+            headers["content-length"] = str(len(content))
+        stream = httpx.ByteStream(content or b"")
+        request = httpx.Request(
+            method, url, headers=headers, cookies=self.cookies, stream=stream, extensions=extensions
+        )
+        request.read()
+        return request
 
 
 def _adapted(auth: Any, client: httpx.AsyncClient) -> Any:
@@ -106,20 +116,20 @@ class Sender:
         self,
         method: str,
         url: httpx.URL,
-        headers: Mapping[str, str],
+        headers: Mapping[str, str | bytes],
         body: bytes | None = None,
         *,
         background: bool = False,
     ) -> Reply:
         """Returns once the response's head has come. Raises `TransportError`, or an auth flow's error."""
-        headers = {**self._headers, **headers}
+        merged: Any = {**self._headers, **headers}
         extensions = self._background if background else self._foreground
         first, redirects = url, 0
         if self._moved:
             url = self._moved.get(str(url), url)
         while True:
             request = self._client.build_request(
-                method, url, headers=headers, content=body, extensions=extensions
+                method, url, headers=merged, content=body, extensions=extensions
             )
             token = _sending.set(True)
             try:
@@ -133,10 +143,11 @@ class Sender:
             reply = Reply(request, response)
             if reply.ok or not response.has_redirect_location:
                 return reply
-            await reply.linger()
+            await reply.finish()
             redirects += 1
             url = self._follow(reply, redirects)
-            if url.path.rstrip("/") == first.path.rstrip("/") or (reply.status == 308 and redirects == 1):
+            is_other_slash = url.path == f"{first.path}/" or first.path == f"{url.path}/"
+            if redirects == 1 and (is_other_slash or reply.status == 308):
                 self._moved[str(first)] = url
 
     def _follow(self, reply: Reply, redirects: int) -> httpx.URL:

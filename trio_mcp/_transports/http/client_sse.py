@@ -5,11 +5,12 @@ from collections.abc import Callable
 import trio
 
 from ..._errors import ConnectionLost, HttpStatusError, ProtocolError, TransportError
+from ..._rpc.interfaces import BARE, Envelope
 from ..._rpc.tasks import backoff
 from ..._text import excerpt
 from ..._wire.jsonrpc import BadMessage, decode_message
 from ..._wire.sse import Event, SseParser
-from .client_base import HttpConnection
+from .client_base import Errand, HttpConnection
 from .client_reply import Reply, describe
 from .client_sender import GET
 
@@ -39,6 +40,7 @@ class SseConnection(HttpConnection):
 
     predates_discovery = True
     on_lost: Callable[[ConnectionLost], None] | None = None
+    _has_spoken = False
 
     async def open(self) -> None:
         for attempt in range(_ATTEMPTS):
@@ -53,7 +55,7 @@ class SseConnection(HttpConnection):
     async def _open_stream(self) -> None:
         reply = await self._sender.send("GET", self._sender.url, GET)
         if not reply.streams:
-            raise reply.error(await self._refusal(reply), "which is not an event stream" if reply.ok else "")
+            raise reply.error(await reply.finish(), "which is not an event stream" if reply.ok else "")
         parser = SseParser(self._limits.max_message_size)
         try:
             while chunk := await reply.receive():
@@ -96,9 +98,20 @@ class SseConnection(HttpConnection):
             if text := error_event(event):
                 self._tell(ProtocolError(text))
             elif event.type in ("message", "error") and event.data:
-                # Until the server has spoken, a 404 means a wrong endpoint and not a lost session.
-                self._in_session = True
+                self._has_spoken = True
                 await self.receive(event.data, self._handler)
+
+    async def send(self, frame: bytes, envelope: Envelope = BARE) -> None:
+        with Errand(self._errands):
+            await self._take_room()
+        try:
+            await super().send(frame, envelope)
+        finally:
+            self._room.release()
+
+    def _was_in_session(self, reply: Reply) -> bool:
+        # Until the server has spoken, a 404 means a wrong endpoint.
+        return self._has_spoken
 
     def lose(self, error: ConnectionLost) -> None:
         super().lose(error)
