@@ -13,14 +13,18 @@ T = TypeVar("T")
 EncodeHook = Callable[[Any], Any]
 DecodeHook = Callable[[type, Any], Any]
 
-# Escapes are matched left to right, so that an escaped backslash never starts one.
-_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
+_HALF_PAIR = re.compile(
+    rb"\\u[dD](?i:[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f][0-9a-f]{2})",
+)
 _MSGPACK_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def mend_surrogates(data: bytes) -> bytes:
     """JSON with U+FFFD for each escaped half of a surrogate pair, as JavaScript's `slice` leaves them."""
-    return _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], data)
+    if b"\\ud" not in data and b"\\uD" not in data:
+        return data
+    # Respelt, an escaped backslash cannot be mistaken for the start of an escape.
+    return _HALF_PAIR.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
 
 
 class Codec:

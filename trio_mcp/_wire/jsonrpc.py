@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, TypedDict
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
@@ -19,6 +20,8 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
 RequestId = int | str
+
+_MAX_BATCH = 1000
 
 EMPTY = Raw(b"{}")
 _ABSENT = Raw()
@@ -100,6 +103,15 @@ class _Members(Struct, gc=False):
     error: ErrorObject | None = None
 
 
+class _RawMembers(TypedDict, total=False):
+    jsonrpc: Raw
+    id: Raw
+    method: Raw
+    params: Raw
+    result: Raw
+    error: Raw
+
+
 _decode_members = msgspec.json.Decoder(_Members).decode
 
 
@@ -121,11 +133,24 @@ def decode_message(data: bytes) -> Message | BadMessage | list[Message | BadMess
         return _classify(_decode_members(data), data)
     except (ValueError, RecursionError):
         data = mend_surrogates(data.removeprefix(b"\xef\xbb\xbf"))
-    if data.lstrip().startswith(b"["):
-        with suppress(msgspec.DecodeError):
-            if items := PLAIN.decode(data, list[Raw]):
-                return [_decode_odd(bytes(item)) for item in items]
-    return _decode_odd(data)
+    return _decode_batch(data) if data.lstrip().startswith(b"[") else _decode_odd(data)
+
+
+@cache
+def _batch_type() -> Any:
+    # Unlike a list, a struct of fixed slots stops the decoder at the first item too many.
+    slots = [(f"slot{number}", Raw, _ABSENT) for number in range(_MAX_BATCH)]
+    return msgspec.defstruct("Batch", slots, array_like=True, forbid_unknown_fields=True)
+
+
+def _decode_batch(data: bytes) -> Message | BadMessage | list[Message | BadMessage]:
+    try:
+        slots = msgspec.structs.astuple(PLAIN.decode(data, _batch_type()))
+    except msgspec.ValidationError:
+        return BadMessage(INVALID_REQUEST, f"a batch may hold at most {_MAX_BATCH} messages")
+    except msgspec.DecodeError:
+        slots = ()
+    return [_decode_odd(bytes(slot)) for slot in slots if slot is not _ABSENT] or _decode_odd(data)
 
 
 def _classify(members: _Members, data: bytes) -> Message | BadMessage:
@@ -157,7 +182,7 @@ def _decode_odd(data: bytes) -> Message | BadMessage:
 
 def _diagnose(data: bytes, problem: str) -> BadMessage:
     try:
-        members = PLAIN.decode(PLAIN.decode(data, Raw), dict[str, Raw])
+        members = PLAIN.decode(PLAIN.decode(data, Raw), _RawMembers)
     except msgspec.ValidationError:
         return BadMessage(INVALID_REQUEST, "invalid message: it is not an object")
     except msgspec.DecodeError as error:
@@ -167,7 +192,7 @@ def _diagnose(data: bytes, problem: str) -> BadMessage:
     return _attribute(INVALID_REQUEST, f"invalid message: {problem}", members)
 
 
-def _attribute(code: int, reason: str, members: Mapping[str, Raw | bytes]) -> BadMessage:
+def _attribute(code: int, reason: str, members: Mapping[str, Any]) -> BadMessage:
     id = None
     with suppress(msgspec.DecodeError):
         id = PLAIN.decode(members.get("id", _NULL), RequestId)

@@ -36,6 +36,7 @@ class SseParser:
         self.retry: int | None = None
         self._id = last_event_id
         self._type = ""
+        self._max_size = max_size
         self._data = MessageBuffer(max_size)
         self._has_data = False
         self._line = b""  # the unfinished line, unless that is data
@@ -43,6 +44,11 @@ class SseParser:
         self._after_cr = False
         self._start: bytes | None = b""  # held back until it is known to be a BOM or not
         self._events: list[Event] = []
+
+    @property
+    def overflowing(self) -> bool:
+        """The unfinished event is already too large."""
+        return self._data.size > self._max_size
 
     def feed(self, chunk: bytes) -> list[Event]:
         if self._start is not None:
