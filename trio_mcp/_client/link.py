@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import trio
 
@@ -9,7 +10,7 @@ from .._errors import ConnectionLost, McpError
 from .._protocol.events import Change
 from .._rpc.interfaces import Transport
 from .._rpc.tasks import backoff
-from .._rpc.timer import Timer
+from .._rpc.timer import Timer, untimed
 from .callbacks import Callbacks
 from .era import Era
 from .line import Line
@@ -19,15 +20,27 @@ _CLOSE_TIMEOUT = 10.0
 _STABLE_AFTER = 10.0  # a connection that lasted this long resets the back-off
 
 
-class _Attempt:
-    """One connection, from the wish for it to its end."""
+class _Attempt(Timer):
+    """One connection, from the wish for it to its end, and the timeout of its opening."""
 
-    def __init__(self) -> None:
-        self.settled = trio.Event()
+    def __init__(self, timeout: float) -> None:
+        super().__init__("the opening request", timeout)
+        self.changed = trio.lowlevel.ParkingLot()
+        self.settled = False
         self.error: Exception | None = None
         # Shielded so that a cancelled block still says goodbye; `close` bounds it.
         self.life = trio.CancelScope(shield=True)
         self.use = trio.CancelScope()
+
+    def restart(self) -> None:
+        super().restart()
+        self.changed.unpark_all()
+
+    async def wait_settled(self) -> None:
+        while not self.settled:
+            # While the user logs in, no call that waits for the connection may time out.
+            with untimed() if self.is_paused else nullcontext():
+                await self.changed.park()
 
 
 class Link:
@@ -84,11 +97,11 @@ class Link:
     async def open(self) -> None:
         """Open a connection, or share the attempt that is under way."""
         if self._opening is None:
-            self._opening = _Attempt()
+            self._opening = _Attempt(self._settings.timeout)
             self._alive.add(self._opening)
             self._nursery.start_soon(self._run, self._opening)
         attempt = self._opening
-        await attempt.settled.wait()
+        await attempt.wait_settled()
         if attempt.error is not None:
             raise copy.copy(attempt.error) if isinstance(attempt.error, McpError) else attempt.error
 
@@ -96,27 +109,27 @@ class Link:
         self.closed = True
         for attempt in self._alive:
             attempt.use.cancel()
-            attempt.life.deadline = trio.current_time() + (_CLOSE_TIMEOUT if attempt.settled.is_set() else 0)
+            attempt.life.deadline = trio.current_time() + (_CLOSE_TIMEOUT if attempt.settled else 0)
 
     async def _run(self, attempt: _Attempt) -> None:
         try:
             with attempt.life:
                 await trio.sleep_until(self._not_before)
-                with Timer("the opening request", self._settings.timeout) as timer:
-                    while not await self._connect(attempt, timer):
+                with attempt:
+                    while not await self._connect(attempt):
                         self._probe = False
         except Exception as error:
-            if attempt.settled.is_set():
+            if attempt.settled:
                 raise
             self._probe = True
             self._back_off()
             self._settle(attempt, error)
         finally:
             self._alive.remove(attempt)
-            if not attempt.settled.is_set():
+            if not attempt.settled:
                 self._settle(attempt, ConnectionLost("the session is closed"))
 
-    async def _connect(self, attempt: _Attempt, timer: Timer) -> bool:
+    async def _connect(self, attempt: _Attempt) -> bool:
         """Hold one connection to its end. False if the server died, perhaps of `server/discover`."""
         line = Line(self._callbacks, self._on_change)
         async with self._transport.connect(line, self._settings.limits, self._callbacks.report) as connection:
@@ -128,7 +141,7 @@ class Link:
                 if probed and connection.lost and self._transport.reconnects:
                     return False
                 raise
-            timer.stop()
+            attempt.stop()
             self._publish(attempt, era)
             with attempt.use:
                 await self._watch(line)
@@ -161,5 +174,6 @@ class Link:
 
     def _settle(self, attempt: _Attempt, error: Exception | None) -> None:
         attempt.error = error
-        attempt.settled.set()
+        attempt.settled = True
+        attempt.changed.unpark_all()
         self._opening = None

@@ -37,6 +37,10 @@ class Timer:
         if self._scope.__exit__(kind, error, traceback) and self._scope.cancelled_caught:
             raise RequestTimeout(self.what, self.seconds) from None
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
     def restart(self) -> None:
         """The peer showed a sign of life."""
         self._scope.deadline = math.inf if self._pauses else trio.current_time() + self.seconds

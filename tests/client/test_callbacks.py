@@ -1,0 +1,261 @@
+"""Questions, logs and changes from the server."""
+
+import pytest
+import trio
+import trio.testing
+
+from tests.client.scripted import ERAS, HANDSHAKE, STATELESS, VERSIONS, scripted, text, tool
+from tests.official_schema import needs_schema, validator
+from trio_mcp import McpError, ProtocolError, RemoteError
+from trio_mcp.types import Change, ElicitResult, Root
+
+FIELDS = {"name": {"type": "string"}, "age": {"type": "integer", "default": 30}}
+FORM = {"message": "Who?", "requestedSchema": {"type": "object", "properties": FIELDS}}
+SAMPLE = {"messages": [{"role": "user", "content": {"type": "text", "text": "ping"}}], "maxTokens": 5}
+CALLBACKS = {
+    "on_elicit": lambda question: ElicitResult(
+        "accept", None if question.url else {"name": question.message}
+    ),
+    "on_sample": lambda request: request.messages[0].text.replace("i", "o"),
+    "roots": ["/srv/my files", "file:///a", Root("file:///b", "b")],
+}
+
+
+async def ask(session, script, method, params):
+    """The client's answer to a question, in the form of its era."""
+    job, request = await script.call(session.call_tool, "t", {"a": 1})
+    if session.protocol_version == STATELESS:
+        asking = {"inputRequests": {"q": {"method": method, "params": params}}, "requestState": "s"}
+        await script.reply(request, {"resultType": "input_required", **asking})
+        retry = await script.next()
+        assert retry["id"] != request["id"]
+        assert (retry["params"]["requestState"], retry["params"]["arguments"]) == ("s", {"a": 1})
+        request, answer = retry, retry["params"]["inputResponses"]["q"]
+    else:
+        await script.send(id=0, method=method, params=params)
+        answer = (await script.next())["result"]
+    await script.reply(request, text("done"))
+    assert (await job.result()).text == "done"
+    return answer
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_the_same_callbacks_answer_in_both_eras(version, autojump_clock):
+    async with scripted(version, **CALLBACKS) as (session, script):
+        form = await ask(session, script, "elicitation/create", FORM)
+        visit = {"mode": "url", "message": "Go", "url": "https://example.com", "elicitationId": "1"}
+        url = await ask(session, script, "elicitation/create", visit)
+        sample = await ask(session, script, "sampling/createMessage", SAMPLE)
+        roots = await ask(session, script, "roots/list", {})
+        await session.set_roots([])
+        script.answers["notifications/roots/list_changed"] = None
+    assert form == {"action": "accept", "content": {"name": "Who?", "age": 30}}
+    assert url == {"action": "accept"}
+    assert sample["content"] == {"type": "text", "text": "pong"}
+    assert [root["uri"] for root in roots["roots"]] == ["file:///srv/my%20files", "file:///a", "file:///b"]
+    assert len(script.sent("notifications/roots/list_changed")) == (version == HANDSHAKE)
+
+
+async def test_a_question_without_a_callback_names_the_option(autojump_clock):
+    async with scripted(HANDSHAKE) as (session, script):
+        await script.send(id=1, method="elicitation/create", params=FORM)
+        assert (await script.next())["error"]["code"] == -32601
+    async with scripted() as (session, script):
+        asking = {"q": {"method": "elicitation/create", "params": FORM}}
+        script.answers["tools/call"] = {"resultType": "input_required", "inputRequests": asking}
+        with pytest.raises(McpError, match="on_elicit="):
+            await session.call_tool("t")
+
+
+async def test_a_failing_callback_is_reported_and_hidden_from_the_server(autojump_clock):
+    errors = []
+
+    def on_elicit(question):
+        raise OSError("secret")
+
+    async with scripted(HANDSHAKE, on_elicit=on_elicit, on_error=errors.append) as (_, script):
+        await script.send(id=1, method="elicitation/create", params=FORM)
+        assert "secret" not in str((await script.next())["error"])
+    assert isinstance(errors[0].__cause__, OSError)
+
+
+async def test_the_server_can_cancel_its_question(autojump_clock):
+    async def on_elicit(question):
+        try:
+            await trio.sleep_forever()
+        finally:
+            ended.set()
+
+    ended = trio.Event()
+    async with scripted(HANDSHAKE, on_elicit=on_elicit) as (_, script):
+        await script.send(id="q", method="elicitation/create", params=FORM)
+        await trio.testing.wait_all_tasks_blocked()
+        await script.send(method="notifications/cancelled", params={"requestId": "q"})
+        await ended.wait()
+        await trio.testing.wait_all_tasks_blocked()
+        assert all(message.get("id") != "q" for message in script.seen)
+
+
+async def test_a_server_that_asks_for_ever_is_given_up(autojump_clock):
+    async with scripted(on_elicit=lambda _: ElicitResult("decline")) as (session, script):
+        asking = {"q": {"method": "elicitation/create", "params": FORM}}
+        script.answers["tools/call"] = {"resultType": "input_required", "inputRequests": asking}
+        with pytest.raises(ProtocolError, match="rounds"):
+            await session.call_tool("t")
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_logs_come_in_order_before_the_result_and_may_call_back(version, autojump_clock):
+    seen = []
+
+    async def on_log(message):
+        seen.append((message.data, len(await session.list_tools())))
+
+    async with scripted(version, on_log=on_log, log_level="info") as (session, script):
+        script.answers["tools/list"] = {"tools": [tool("a")]}
+        job, request = await script.call(session.call_tool, "t")
+        for number in range(3):
+            await script.send(method="notifications/message", params={"level": "info", "data": number})
+        await script.reply(request, text("done"))
+        await job.result()
+        assert seen == [(0, 1), (1, 1), (2, 1)] and trio.current_time() == 0
+        await session.set_log_level("error")
+        await session.list_tools()
+    if version == STATELESS:
+        levels = [
+            m["params"]["_meta"]["io.modelcontextprotocol/logLevel"] for m in (request, script.seen[-1])
+        ]
+    else:
+        levels = [message["params"]["level"] for message in script.sent("logging/setLevel")]
+    assert levels == ["info", "error"]
+
+
+class Notifier:
+    """Plays the server's part of a subscription, in either era."""
+
+    def __init__(self, script):
+        self.script = script
+        self.meta = {}
+        script.answers |= {"resources/subscribe": {}, "resources/unsubscribe": {}}
+
+    async def acknowledge(self):
+        self.listen = await self.script.next()
+        self.meta = {"_meta": {"io.modelcontextprotocol/subscriptionId": self.listen["id"]}}
+        await self.send("subscriptions/acknowledged", notifications=self.listen["params"]["notifications"])
+
+    async def send(self, what, **params):
+        await self.script.send(method=f"notifications/{what}", params=self.meta | params)
+
+
+def notifier_for(session, script):
+    notifier = Notifier(script)
+    if session.protocol_version == STATELESS:
+        script.start(notifier.acknowledge)
+    return notifier
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_changes_are_filtered_and_coalesced(version, autojump_clock):
+    async with scripted(version, timeout=10) as (session, script):
+        notifier = notifier_for(session, script)
+        async with session.open_subscription(tools=True, resources=["file:///a"]) as changes:
+            await trio.sleep(100)
+            for uri in "file:///a", "file:///ab", "file:///a/part", "file:///a":
+                await notifier.send("resources/updated", uri=uri)
+            for what in "prompts", "tools", "tools":
+                await notifier.send(f"{what}/list_changed")
+            await trio.testing.wait_all_tasks_blocked()
+            seen = []
+            with trio.move_on_after(1):
+                async for change in changes:
+                    seen.append(change)
+        await trio.testing.wait_all_tasks_blocked()
+        assert seen == [
+            Change("resource", "file:///a"),
+            Change("resource", "file:///a/part"),
+            Change("tools"),
+        ]
+        assert (
+            len(script.sent("notifications/cancelled" if version == STATELESS else "resources/unsubscribe"))
+            == 1
+        )
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_a_change_in_mid_call_can_list_the_tools(version, autojump_clock):
+    async with scripted(version) as (session, script):
+        script.answers["tools/list"] = {"tools": [tool("new")]}
+        notifier = notifier_for(session, script)
+        async with session.open_subscription(tools=True) as changes:
+            job, request = await script.call(session.call_tool, "t")
+            await notifier.send("tools/list_changed")
+            await anext(changes)
+            assert [found.name for found in await session.list_tools()] == ["new"]
+            await script.reply(request, text("done"))
+            assert (await job.result()).text == "done"
+
+
+async def test_a_shared_resource_is_unsubscribed_by_its_last_watcher(autojump_clock):
+    async with scripted(HANDSHAKE) as (session, script):
+        Notifier(script)
+        async with session.open_subscription(resources=["a:b"]):
+            async with session.open_subscription(resources=["a:b"]):
+                pass
+            assert not script.sent("resources/unsubscribe")
+        assert len(script.sent("resources/unsubscribe")) == 1
+
+
+@pytest.mark.parametrize("ending", ["result", "cancellation"])
+async def test_a_subscription_that_the_server_ends_is_restored(ending, autojump_clock):
+    async with scripted() as (session, script):
+        notifier = notifier_for(session, script)
+        async with session.open_subscription(tools=True) as changes:
+            if ending == "result":
+                await script.reply(notifier.listen, {})
+            else:
+                await notifier.send("cancelled", requestId=notifier.listen["id"])
+            await notifier.acknowledge()
+            assert await anext(changes) == Change("tools")
+
+
+async def test_a_refused_subscription_raises_on_entry(autojump_clock):
+    async def subscribe():
+        async with session.open_subscription(tools=True):
+            pass
+
+    async with scripted(name="shop") as (session, script):
+        job, request = await script.call(subscribe)
+        await script.refuse(request, -32601)
+        with pytest.raises(RemoteError, match="shop"):
+            await job.result()
+
+
+@needs_schema
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_what_we_write_is_valid(version, autojump_clock):
+    async with scripted(version, on_log=print, **CALLBACKS) as (session, script):
+        sample = await ask(session, script, "sampling/createMessage", SAMPLE)
+        validator(version, "CreateMessageResult").validate(sample)
+        validator(version, "ListRootsResult").validate(await ask(session, script, "roots/list", {}))
+        notifier_for(session, script)
+        async with session.open_subscription(tools=True, resources=["a:b"]):
+            lists = ["tools/list", "prompts/list", "resources/list", "resources/templates/list"]
+            script.answers |= {method: {} for method in [*lists, "prompts/get", "resources/read", "ping"]}
+            script.answers["completion/complete"] = {"completion": {"values": ["x"]}}
+            await session.list_tools()
+            await session.list_prompts()
+            await session.list_resources()
+            await session.list_resource_templates()
+            await session.get_prompt("p", {"a": "b"})
+            await session.read_resource("a:b", meta={"com.example/key": 1})
+            await session.complete("a", "b", prompt="p", context={"c": "d"})
+            await session.complete("a", template="a:{a}")
+            await session.ping()
+        with trio.move_on_after(1):
+            await session.call_tool("t")
+        await trio.testing.wait_all_tasks_blocked()
+    assert len(script.seen) > 15
+    for message in script.seen:
+        validator(version, "JSONRPCMessage").validate(message)
+        if "method" in message:
+            validator(version, "ClientRequest" if "id" in message else "ClientNotification").validate(message)

@@ -1,0 +1,177 @@
+"""Real child processes."""
+
+import io
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import trio
+
+from trio_mcp import ConnectionLost, Stdio, open_mcp_session
+from trio_mcp.types import Change
+
+SERVER = Path(__file__).with_name("rough_server.py")
+
+
+@pytest.fixture
+def starts(tmp_path):
+    return tmp_path / "starts"
+
+
+@pytest.fixture
+def rough(starts):
+    return lambda *habits, **options: Stdio(sys.executable, "-S", SERVER, starts, *habits, **options)
+
+
+def is_running(pid):
+    """A zombie has ended; whether anyone reaps an orphan is up to the machine."""
+    state = subprocess.run(
+        ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
+    ).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+async def describe(session):
+    return (await session.call_tool("describe")).parse(dict)
+
+
+async def test_a_child_that_exits_at_once_is_explained(rough):
+    with pytest.raises(ConnectionLost, match=r"(?s)^db: .*rough_server.*status 1.*no config file") as caught:
+        async with open_mcp_session(rough("die-at-start"), name="db"):
+            pass
+    error = caught.value
+    assert (error.command[0], error.returncode, error.stderr) == (sys.executable, 1, "no config file\n")
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        (["no-such-program"], "no such program on PATH"),
+        (["python server.py"], "each argument as a string of its own"),
+        ([str(SERVER)], "Permission denied"),
+        (Stdio(sys.executable, cwd="/no/such/folder"), "/no/such/folder"),
+        (["./npx.cmd", "a&calc"], "batch file"),
+    ],
+)
+async def test_a_child_that_cannot_start_is_explained(target, cause):
+    with pytest.raises(ConnectionLost, match=f"^db: could not start .*{cause}"):
+        async with open_mcp_session(target, name="db"):
+            pass
+
+
+async def test_a_death_is_noticed_while_a_grandchild_holds_stdout(rough):
+    async with open_mcp_session(rough(), timeout=30) as session:
+        grandchild = (await session.call_tool("spawn")).parse(int)
+        with pytest.raises(ConnectionLost, match=r"(?s)SIGKILL.*last words") as caught:
+            await session.call_tool("die")
+    assert caught.value.returncode == -signal.SIGKILL and not is_running(grandchild)
+
+
+async def test_a_dead_child_is_started_again_for_the_next_call(rough, starts):
+    errors = []
+    async with open_mcp_session(rough(), name="db", on_error=errors.append) as session:
+        with pytest.raises(ConnectionLost):
+            await session.call_tool("die")
+        assert not session.is_connected
+        async with trio.open_nursery() as nursery:
+            for _ in range(5):
+                nursery.start_soon(describe, session)
+        assert session.is_connected
+    assert len(starts.read_text().split()) == 2
+    assert (
+        len(errors) == 1 and str(errors[0]).startswith("db: connected again") and errors[0].returncode == -9
+    )
+
+
+async def test_restarting_can_be_turned_off(rough, starts):
+    async with open_mcp_session(rough(), restart=False) as session:
+        assert (await session.call_tool("exit")).text
+        for _ in range(2):
+            with pytest.raises(ConnectionLost, match="status 3"):
+                await describe(session)
+    assert len(starts.read_text().split()) == 1
+
+
+async def test_a_subscription_outlives_a_restart(rough):
+    async with open_mcp_session(rough()) as session, session.open_subscription(tools=True) as changes:
+        await session.call_tool("exit")
+        assert await anext(changes) == Change("tools")
+        assert session.is_connected
+
+
+async def test_a_child_that_dies_of_discovery_is_started_once_more(rough, starts):
+    errors = []
+    async with open_mcp_session(rough("die-of-discover"), on_error=errors.append) as session:
+        assert session.protocol_version == "2025-06-18"
+    assert len(starts.read_text().split()) == 2 and not errors
+
+
+async def test_a_banner_is_skipped(rough, caplog):
+    async with open_mcp_session(rough("banner")) as session:
+        assert await describe(session)
+    assert "Welcome" in caplog.text and "Listening..." in caplog.text
+
+
+async def test_a_flood_on_stderr_is_passed_on_as_text(rough, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    async with open_mcp_session(rough()) as session:
+        await session.call_tool("flood")
+        with pytest.raises(ConnectionLost) as caught:
+            await session.call_tool("die")
+    assert sys.stderr.getvalue().count("noise") == 100_000 and "\x1b" not in sys.stderr.getvalue()
+    assert caught.value.stderr.endswith("the end\nlast words\n") and len(caught.value.stderr) <= 2000
+
+
+async def test_stderr_is_drained_when_we_have_none(rough, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    async with open_mcp_session(rough()) as session:
+        assert (await session.call_tool("flood")).text
+
+
+async def test_nothing_is_left_after_a_clean_exit(rough):
+    descriptors = os.listdir("/dev/fd")
+    async with open_mcp_session(rough()) as session:
+        grandchild = (await session.call_tool("spawn")).parse(int)
+        assert is_running(grandchild)
+    assert not is_running(grandchild) and len(os.listdir("/dev/fd")) <= len(descriptors)
+
+
+async def test_nothing_is_left_of_a_stubborn_child_behind_a_wrapper(rough, starts):
+    child = rough("ignore-term", "ignore-eof")
+    wrapper = ["sh", "-c", '"$@"; true', "sh", child.command, *child.args]
+    with trio.CancelScope() as scope:
+        async with open_mcp_session(wrapper) as session:
+            scope.relative_deadline = 0.05
+            await session.call_tool("hang")
+    assert scope.cancelled_caught and not is_running(starts.read_text().strip())
+
+
+async def test_the_child_gets_only_the_environment_that_it_is_given(rough, monkeypatch, tmp_path):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "s3cret")
+    async with open_mcp_session(rough(env={"MINE": "1"}, cwd=tmp_path)) as session:
+        child = await describe(session)
+    assert "AWS_SECRET_ACCESS_KEY" not in child["env"]
+    assert (child["env"]["MINE"], child["env"]["PATH"], child["cwd"]) == (
+        "1",
+        os.environ["PATH"],
+        str(tmp_path),
+    )
+
+
+async def test_the_program_is_found_through_path_and_pathext(rough, monkeypatch, tmp_path):
+    child = rough()
+    (tmp_path / "npx.cmd").write_text(f'#!/bin/sh\nexec {child.command} "$@"\n')
+    (tmp_path / "npx.cmd").chmod(0o755)
+    # Only the search believes that this is Windows.
+    monkeypatch.setattr(shutil, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(
+        shutil, "_winapi", SimpleNamespace(NeedCurrentDirectoryForExePath=bool), raising=False
+    )
+    monkeypatch.setenv("PATHEXT", os.pathsep.join([".exe", ".cmd"]))
+    async with open_mcp_session(Stdio("npx", *child.args, env={"PATH": str(tmp_path)})) as session:
+        assert await describe(session)

@@ -1,0 +1,128 @@
+"""Finding the revision, and refusing bad arguments."""
+
+import pytest
+import trio
+
+from tests.client.scripted import HANDSHAKE, STATELESS, VERSIONS, unopened
+from trio_mcp import ProtocolError, RemoteError, RequestTimeout, Stdio, open_mcp_session
+
+
+async def version_of(stream, **options):
+    async with open_mcp_session(stream, name="shop", **options) as session:
+        return session.protocol_version
+
+
+def speak_but_for(script, version, *methods):
+    script.speak(version)
+    for method in methods:
+        del script.answers[method]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_each_revision_is_found(version, autojump_clock):
+    async with unopened() as (script, stream):
+        script.speak(version)
+        assert await version_of(stream) == version
+        assert len(script.sent("notifications/initialized")) == (version != STATELESS)
+
+
+@pytest.mark.parametrize("code", [-32601, -32602, -32000, None])
+async def test_any_error_or_silence_leads_to_a_handshake(code, autojump_clock):
+    async with unopened() as (script, stream):
+        speak_but_for(script, "2025-03-26", "server/discover")
+        job, probe = await script.call(version_of, stream)
+        if code:
+            await script.refuse(probe, code)
+        assert await job.result() == "2025-03-26"
+        assert trio.current_time() <= (0 if code else 3)
+
+
+@pytest.mark.parametrize("takes_handshake", [True, False])
+async def test_a_server_that_is_slow_to_start_works(takes_handshake, autojump_clock):
+    async with unopened() as (script, stream):
+        job, probe = await script.call(version_of, stream)
+        await trio.sleep(60)
+        await script.reply(probe, {"supportedVersions": [STATELESS], "capabilities": {}})
+        if takes_handshake:
+            await script.reply(await script.next(), {"protocolVersion": HANDSHAKE})
+        else:
+            await script.refuse(await script.next(), -32601)
+        assert await job.result() == (HANDSHAKE if takes_handshake else STATELESS)
+
+
+async def test_the_versions_that_a_refusal_lists_are_used(autojump_clock):
+    async with unopened() as (script, stream):
+        speak_but_for(script, "2025-06-18", "server/discover")
+        job, probe = await script.call(version_of, stream)
+        await script.refuse(probe, -32022, {"supported": ["2099-01-01", "2024-11-05", "2025-06-18"]})
+        await job.result()
+        assert script.sent("initialize")[0]["params"]["protocolVersion"] == "2025-06-18"
+
+
+async def test_no_common_version_is_named(autojump_clock):
+    async with unopened() as (script, stream):
+        job, probe = await script.call(version_of, stream)
+        await script.refuse(probe, -32022, {"supported": ["2099-01-01"]})
+        with pytest.raises(ProtocolError, match=r"shop: .*2099-01-01"):
+            await job.result()
+        assert not script.sent("initialize")
+
+
+async def test_a_pinned_version_is_insisted_on(autojump_clock):
+    async with unopened() as (script, stream):
+        script.speak("2024-11-05")
+        with pytest.raises(ProtocolError, match=r"2025-11-25.*2024-11-05"):
+            await script.start(version_of, stream, protocol_version=HANDSHAKE).result()
+        assert not script.sent("server/discover")
+    async with unopened() as (script, stream):
+        job, probe = await script.call(version_of, stream, protocol_version=STATELESS)
+        await script.refuse(probe, -32601)
+        with pytest.raises(RemoteError):
+            await job.result()
+        assert not script.sent("initialize")
+
+
+async def test_a_silent_server_times_out(autojump_clock):
+    async with unopened() as (script, stream):
+        with pytest.raises(RequestTimeout, match=r"shop: .* in 30 s"):
+            await script.start(version_of, stream, timeout=30).result()
+        assert trio.current_time() == 30
+
+
+async def test_cancelling_the_opening_closes_the_stream(autojump_clock):
+    async with unopened() as (_, stream):
+        with trio.move_on_after(1):
+            await version_of(stream)
+        assert trio.current_time() == 1
+        with pytest.raises(trio.ClosedResourceError):
+            await stream.send_all(b"x")
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "message"),
+    [
+        ("npx -y server", {}, "give a command as a list"),
+        ("localhost:8000/mcp", {}, "http://"),
+        ("ftp://host/mcp", {}, "http"),
+        ([], {}, "empty command"),
+        (["server", 8000], {}, "must be strings, not int"),
+        (42, {}, "target must be"),
+        (["x"], {"timeout": 0}, "timeout"),
+        (["x"], {"timeout": "3"}, "timeout"),
+        (["x"], {"protocol_version": "2020-01-01"}, "protocol_version"),
+        (["x"], {"on_elicit": "yes"}, "on_elicit"),
+        (["x"], {"log_level": "loud"}, "log_level"),
+        (["x"], {"roots": "/home"}, "roots"),
+        (["x"], {"max_message_size": -1}, "max_message_size"),
+        (["x"], {"dec_hook": 1}, "dec_hook"),
+    ],
+)
+def test_bad_arguments_fail_at_once(target, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        open_mcp_session(target, **options)
+
+
+def test_a_command_is_shown_without_its_secrets():
+    arguments = "run -e A=s3cret --api-key s3cret --token=s3cret postgres://me:s3cret@db/x?p=s3cret image"
+    shown = repr(Stdio("docker", *arguments.split(), env={"KEY": "s3cret"}))
+    assert "s3cret" not in shown and "docker run" in shown and "image" in shown
