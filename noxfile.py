@@ -1,0 +1,90 @@
+"""`nox` runs the tests, and needs only Python. `nox -l` lists the other sessions and what they need."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+EXTRAS = f"[{','.join(PROJECT['project']['optional-dependencies'])}]"
+PYTHON_PEERS = {"mcp2": ["mcp>=2.4,<2.5", "trio"], "mcp1": ["mcp<2"], "fastmcp": ["fastmcp"]}
+
+nox.options.sessions = ["tests"]
+nox.options.reuse_venv = "yes"
+
+
+def install(session, group):
+    session.install("-e", f".{EXTRAS}", *nox.project.dependency_groups(PROJECT, group))
+
+
+def require(session, *programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        session.error(f"This session needs {' and '.join(missing)} on PATH.")
+
+
+def install_peers(session, *python_peers):
+    """Install the outside peers, and tell tests/peers where they are."""
+    require(session, "node", "npm")
+    version = subprocess.check_output(["node", "--version"], text=True).strip()
+    if int(version.lstrip("v").partition(".")[0]) < 22:
+        session.error(f"This session needs Node 22 or later, not {version}.")
+    folder = session.cache_dir.resolve() / "peers"
+    folder.mkdir(exist_ok=True)
+    shutil.copy(ROOT / "tests/peers/package.json", folder)
+    with session.chdir(folder):
+        session.run_install("npm", "install", "--no-audit", "--no-fund", silent=True, external=True)
+    for name in python_peers:
+        session.run_install(sys.executable, "-m", "venv", folder / name, external=True)
+        session.run_install(
+            folder / name / "bin/pip", "install", *PYTHON_PEERS[name], silent=True, external=True
+        )
+    session.env["PEERS"] = str(folder)
+
+
+@nox.session
+def tests(session):
+    """Run the tests. Needs only Python; `--force-python 3.13` picks another."""
+    install(session, "test")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def lint(session):
+    """Run ruff, strict mypy and import-linter."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def interop(session, source):
+    """Talk to outside servers and clients, from an installed copy. Needs Node 22; installs the peers."""
+    install_peers(session, "mcp1", "mcp2")
+    outside = Path(session.create_tmp()).resolve() / "outside"
+    shutil.rmtree(outside, ignore_errors=True)
+    for folder in "tests", "examples":
+        shutil.copytree(ROOT / folder, outside / folder)
+    shutil.copy(ROOT / "pyproject.toml", outside)
+    if source == "wheel":
+        session.run("pip", "wheel", "--no-deps", "--wheel-dir", outside, ROOT, silent=True)
+        url, selection = next(outside.glob("*.whl")).as_uri(), []
+    else:
+        url, selection = f"git+{ROOT.resolve().as_uri()}", ["-k", "test_client"]
+    session.run("pip", "uninstall", "--yes", "trio-mcp", silent=True)
+    session.install(f"trio-mcp{EXTRAS} @ {url}", *nox.project.dependency_groups(PROJECT, "interop"))
+    session.chdir(outside)
+    session.run("pytest", "tests/interop", *selection, *session.posargs)
+
+
+@nox.session
+def conformance(session):
+    """Run the official conformance scenarios. Needs Node 22."""
+    install_peers(session)
+    install(session, "test")
+    session.run("pytest", "tests/conformance", *session.posargs)

@@ -1,0 +1,46 @@
+"""Each Python block of the manual is a program, and the text block after it is its output."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n*```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
+
+
+def examples():
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for block in BLOCK.finditer(text):
+            line = text.count("\n", 0, block.start()) + 1
+            yield pytest.param(block[1], block[2], id=f"{page.name}:{line}")
+
+
+def run(script, folder):
+    command = [sys.executable, "-W", "error", script]
+    done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(("code", "expected"), list(examples()))
+def test_example(code, expected, tmp_path):
+    (tmp_path / "example.py").write_text(code, encoding="utf-8")
+    output = run("example.py", tmp_path)
+    if expected is not None:
+        assert output == expected
+
+
+def test_quickstart(tmp_path):
+    output = run(ROOT / "examples" / "quickstart.py", tmp_path)
+    assert "quote: Price an order." in output and "'total': 7.0" in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,19 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import trio_mcp
+
+QUICKSTART = Path(__file__).parents[1] / "examples" / "quickstart.py"
+
+
+def test_every_public_name_is_there():
+    assert [name for name in trio_mcp.__all__ if not hasattr(trio_mcp, name)] == []
+    assert not hasattr(trio_mcp, "no_such_name")
+
+
+def test_a_stdio_client_imports_nothing_for_http_or_serving():
+    script = f"import runpy, sys; runpy.run_path({str(QUICKSTART)!r}); print(*sys.modules)"
+    modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "trio_mcp._client.session" in modules
+    assert not modules & {"httpx", "h11", "httptools", "json5", "docstring_parser", "trio_mcp._server"}
