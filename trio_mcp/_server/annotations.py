@@ -1,8 +1,9 @@
 """From Python types to JSON Schemas, with the types that msgspec lacks: paths and pydantic's."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import PurePath
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
@@ -12,7 +13,8 @@ from .._wire.codec import PLAIN, Codec, DecodeHook, EncodeHook
 from .fitting import kind_of
 
 _DEFS = "#/$defs/"
-_CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern")
+_CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "tz")
+_DESCRIPTIONS = ("title", "description", "examples", "extra_json_schema", "extra")
 
 
 def _is_model(kind: Any) -> bool:
@@ -76,7 +78,7 @@ class Types(Codec):
             if (self._own_enc_hook if output else self._own_dec_hook) is None:
                 hook = "enc_hook" if output else "dec_hook"
                 raise TypeError(f"{kind!r} has no JSON form, and the server has no {hook}")
-            return {}
+            return {"title": getattr(kind, "__name__", "Value")}  # any value, but msgspec refuses {}
 
         (root,), named = msgspec.json.schema_components([annotation], schema_hook=describe)
         definitions |= named
@@ -121,30 +123,46 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
     return get_args(bare) if get_origin(bare) in (Union, UnionType) else (annotation,)
 
 
+def union_of(kinds: Iterable[Any]) -> Any:
+    return Union[tuple(kinds)]  # noqa: UP007 (its members are not known until now)
+
+
 def translate_metadata(annotation: Any) -> Any:
-    """`Annotated` with a plain string or pydantic's `Field` in it, as msgspec would have it."""
-    if get_origin(annotation) is not Annotated:
+    """`annotation` with the plain strings and pydantic `Field`s in its `Annotated`s as msgspec has them."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        base = translate_metadata(parts[0])
+        metas = [meta for note in parts[1:] for meta in _as_meta(note)]
+        rules = {name: value for meta in metas for name, value in _members(meta, _CONSTRAINTS).items()}
+        words = {name: value for meta in metas for name, value in _members(meta, _DESCRIPTIONS).items()}
+        if rules:
+            # A constraint on an optional value is meant for the value.
+            bound = msgspec.Meta(**rules)
+            base = union_of(
+                kind if kind is NoneType else Annotated[kind, bound] for kind in alternatives(base)
+            )
+        return Annotated[base, msgspec.Meta(**words)] if words else base
+    translated = tuple(map(translate_metadata, parts))
+    if translated == parts:
         return annotation
-    base, *notes = get_args(annotation)
-    return Annotated[base, *(meta for note in notes for meta in _as_meta(note))]
+    return union_of(translated) if origin in (Union, UnionType) else origin[translated]
+
+
+def _members(note: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(note, name, None)) is not None}
 
 
 def _as_meta(note: Any) -> list[Any]:
+    """What a note says, as objects with the attributes of `msgspec.Meta`."""
     if isinstance(note, str):
         return [msgspec.Meta(description=note)]
     if is_pydantic_field(note):
         if note.alias or note.validation_alias:
             raise TypeError("a parameter cannot have an alias")
-        described = msgspec.Meta(
-            title=note.title,
-            description=note.description,
-            examples=note.examples,
-            extra_json_schema=note.json_schema_extra,
-        )
-        return [described, *(meta for rule in note.metadata for meta in _as_meta(rule))]
+        extra = msgspec.Meta(extra_json_schema=note.json_schema_extra)
+        return [note, extra, *(meta for rule in note.metadata for meta in _as_meta(rule))]
     if type(note).__module__.partition(".")[0] in ("annotated_types", "pydantic"):
-        rules = {name: value for name in _CONSTRAINTS if (value := getattr(note, name, None)) is not None}
-        if not rules:
+        if not _members(note, _CONSTRAINTS):
             raise TypeError(f"{note!r} works only inside a pydantic model")
-        return [msgspec.Meta(**rules)]
-    return [note]
+        return [note]
+    return [note] if isinstance(note, msgspec.Meta) else []

@@ -183,8 +183,8 @@ def _failure(ctx: Context, method: str, error: Exception) -> JsonObject:
         if method == "tools/call":
             return error_result(cause.message)
         raise RemoteError(INVALID_PARAMS, cause.message)
-    # One with a server's name is another server's answer to the handler, not the handler's own.
-    if isinstance(cause, RemoteError) and cause.server is None:
+    # A session sets `server`, if only to None: that is another server's answer, not the handler's own.
+    if isinstance(cause, RemoteError) and "server" not in vars(cause):
         raise cause
     subject = excerpt(str(ctx._params.name or ctx._params.uri or ""))
     logger.error("%s failed", f"{excerpt(method)} {subject}".strip(), exc_info=error)

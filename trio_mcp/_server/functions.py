@@ -108,8 +108,8 @@ class Function:
 
     async def _call_in_thread(self, ctx: Context, arguments: dict[str, Any]) -> Any:
         # Nothing can stop a thread, and waiting for it would hold up cancellation and shutdown.
-        result = await trio.to_thread.run_sync(
-            functools.partial(self._function, **arguments),
+        (result,) = await trio.to_thread.run_sync(
+            lambda: [self._function(**arguments)],  # Trio would refuse a bare coroutine
             thread_name=self.name,
             abandon_on_cancel=True,
             limiter=ctx._era.core.thread_limiter,

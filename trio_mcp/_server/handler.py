@@ -30,6 +30,7 @@ def _unsupported(version: str) -> RemoteError:
 class ServerHandler:
     def __init__(self, core: Core, client: Peer | None) -> None:
         self._core = core
+        self._client = client or DEAF
         self._stateless = Stateless(core)
         self._session = None if client is None else Handshake(core, client)
         self._opening: trio.Event | None = None
@@ -112,9 +113,8 @@ class ServerHandler:
 
     async def _act_on(self, notification: Notification, envelope: Envelope) -> None:
         try:
-            response = await answer(
-                self, Request("", notification.method, notification.params), DEAF, envelope
-            )
+            request = Request("", notification.method, notification.params)
+            response = await answer(self, request, self._client, envelope)
         finally:
             self._core.notifications_running -= 1
         if response.error is not None:

@@ -113,7 +113,7 @@ def file_reader(root: Path, max_size: int) -> Callable[[str], ResourceContents |
             file = (root / path).resolve(strict=True)
             if not (file.is_relative_to(root) and file.is_file()):
                 return None
-        except (OSError, RuntimeError):  # before Python 3.13, the latter for a loop of links
+        except (OSError, ValueError, RuntimeError):  # also for a NUL, and for a loop of links
             return None
         if file.stat().st_size > max_size:
             raise ToolError(f"The file is larger than max_message_size ({max_size} bytes).")

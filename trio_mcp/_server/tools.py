@@ -1,9 +1,7 @@
 """Tools: their listing, and their results."""
 
-import operator
 import re
 from collections.abc import Callable, Collection
-from functools import reduce
 from types import NoneType
 from typing import Any, get_args, get_origin
 
@@ -16,7 +14,7 @@ from .._protocol.schemas import Schema
 from .._protocol.tools import CallToolResult, Tool
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INVALID_REQUEST
-from .annotations import Types, alternatives, translate_metadata, without_metadata
+from .annotations import Types, alternatives, translate_metadata, union_of, without_metadata
 from .catalog import Entry
 from .context import Context
 from .functions import Function, SchemaArguments, TypedArguments
@@ -76,7 +74,7 @@ class ToolEntry(Entry):
         kinds = alternatives(annotation)
         if InputRequired in kinds:
             kinds = tuple(kind for kind in kinds if kind is not InputRequired) or (Any,)
-            annotation = reduce(operator.or_, kinds)
+            annotation = union_of(kinds)
         self._gives_content = _holds_content(annotation)
         bare = without_metadata(annotation)
         if self._gives_content or bare in (str, NoneType, Any, object):

@@ -1,0 +1,157 @@
+"""The same behaviour on every transport, in both eras."""
+
+import sys
+from contextlib import asynccontextmanager
+from functools import partial
+
+import pytest
+import trio
+import trio.testing
+
+from tests.server import shop
+from tests.server.shop import Booking, make_shop
+from tests.server.wire import ERAS
+from trio_mcp import Http, RemoteError, Sse, open_mcp_session, serve_http, serve_stream
+from trio_mcp.types import Change, ElicitResult
+
+WAYS = [(way, era) for way in ("in-process", "stream", "stdio", "http", "sse") for era in ERAS]
+
+
+@pytest.fixture(params=WAYS, ids="-".join)
+def connect(request):
+    way, era = request.param
+
+    @asynccontextmanager
+    async def connect(**options):
+        async with trio.open_nursery() as nursery:
+            target = server = make_shop()
+            if way == "stream":
+                target, theirs = trio.testing.memory_stream_pair()
+                nursery.start_soon(serve_stream, server, theirs)
+            elif way == "stdio":
+                target = [sys.executable, "-W", "error", shop.__file__]
+            elif way != "in-process":
+                address = await nursery.start(partial(serve_http, server, port=0))
+                target = Http(address.url) if way == "http" else Sse(address.sse_url)
+            async with open_mcp_session(target, protocol_version=era, timeout=30, **options) as session:
+                yield session
+            nursery.cancel_scope.cancel()
+
+    return connect
+
+
+async def test_tools(connect):
+    async with connect() as session:
+        assert (session.server_info.name, session.server_info.version) == ("shop", "1.2")
+        assert session.instructions == "Be kind."
+        tools = await session.list_tools()
+        assert [tool.name for tool in tools[:5]] == ["add", "echo", "media", "fail", "work"]
+        assert (tools[0].title, tools[0].description) == ("Add", "Add two numbers.")
+        assert tools[0].annotations.read_only_hint
+
+        added = await session.call_tool("add", {"a": "2"})
+        assert (added.text, added.structured_content, added.parse(int)) == ("3", {"result": 3}, 3)
+        text = "é\u2028\n" * 100_000
+        echoed = await session.call_tool("echo", {"text": text})
+        assert (echoed.text, echoed.structured_content) == (text, None)
+        kinds = [block.type for block in (await session.call_tool("media")).content]
+        assert kinds == ["text", "image", "audio", "resource_link", "resource"]
+
+        meant = await session.call_tool("fail", {"kind": "meant"})
+        assert (meant.is_error, meant.text) == (True, "Sold out.")
+        bug = await session.call_tool("fail", {"kind": "bug"})
+        assert bug.is_error
+        assert "hunter2" not in bug.text
+        with pytest.raises(RemoteError, match=r"Unknown tool: nope \(error -32602"):
+            await session.call_tool("nope")
+
+        stock = await session.request("shop/stock", {"dish": "soup"})
+        assert (stock["soup"], stock["stamped"]) == (3, True)
+
+
+async def test_resources_and_prompts(connect):
+    async with connect() as session:
+        assert [item.uri for item in await session.list_resources()] == ["shop://menu", "shop://logo"]
+        (template,) = await session.list_resource_templates()
+        assert (await session.read_resource("shop://menu")).text == "soup"
+        (logo,) = (await session.read_resource("shop://logo")).contents
+        assert (logo.blob, logo.mime_type) == (b"\x89PNG", "image/png")
+        assert (await session.read_resource("shop://days/a%20b?seats=5")).text == '{"day":"a b","seats":5}'
+        for uri in "shop://days/never", "shop://nothing":
+            with pytest.raises(RemoteError) as caught:
+                await session.read_resource(uri)
+            assert caught.value.code == (-32602 if session.protocol_version == ERAS[0] else -32002)
+            assert caught.value.data == {"uri": uri}
+
+        order, _ = await session.list_prompts()
+        assert [(item.name, item.required) for item in order.arguments][:2] == [
+            ("dish", True),
+            ("size", False),
+        ]
+        messages = (await session.get_prompt("order", {"dish": "7", "count": "2"})).messages
+        assert [(m.role, m.content.text) for m in messages] == [
+            ("user", "3 small 7"),
+            ("assistant", "Coming."),
+        ]
+        with pytest.raises(RemoteError, match=r"missing required field `dish`.*-32602"):
+            await session.get_prompt("order")
+
+        days = await session.complete("day", "mo", template=template.uri_template)
+        assert days.values == ["monday", "Moonday"]
+        assert (await session.complete("size", "l", prompt="order")).values == ["large"]
+        many = await session.complete("dish", "x", prompt="order", context={"size": "L"})
+        assert (many.values[0], len(many.values), many.total, many.has_more) == ("xL0", 100, 150, True)
+
+
+async def test_progress_logs_and_cancellation(connect):
+    steps, logs, logged = [], [], trio.Event()
+
+    def on_log(entry):
+        logs.append((entry.level, entry.data, entry.logger))
+        logged.set()
+
+    async with connect(on_log=on_log, log_level="info") as session:
+        assert (await session.call_tool("work", on_progress=steps.append)).text
+        assert [(step.progress, step.total, step.message) for step in steps] == [
+            (n, 3, f"step {n}") for n in range(3)
+        ]
+        await logged.wait()
+        assert logs == [("error", {"code": 7}, "kitchen")]
+
+        with trio.CancelScope() as scope:
+            await session.call_tool("hang", on_progress=lambda _: scope.cancel())
+        assert not (await session.call_tool("wait_cancelled")).is_error
+
+
+async def test_asking(connect):
+    forms = {"How many?": {"seats": 2}, "And children?": {"value": 1}, "Name?": {"value": "Ada"}}
+    steps = []
+
+    def on_elicit(request):
+        return ElicitResult("accept", forms[request.message]) if forms else ElicitResult("decline")
+
+    async with connect(on_elicit=on_elicit, on_sample=lambda _: "Yes.", roots=["file:///r"]) as session:
+        booked = await session.call_tool("book", {"day": "monday"}, on_progress=steps.append)
+        assert booked.parse(Booking) == Booking("monday", 3)
+        assert len(steps) == 1
+        assert (await session.call_tool("runs")).parse(int) == 1
+        assert (await session.call_tool("consult")).text == "Yes. ['file:///r']"
+        assert (await session.call_tool("greet")).text == "Hello, Ada 4"
+        assert (await session.get_prompt("welcome")).messages[0].content.text == "Welcome, Ada"
+
+        forms.clear()
+        for name, arguments in ("book", {"day": "monday"}), ("greet", {}):
+            declined = await session.call_tool(name, arguments)
+            assert (declined.is_error, declined.text) == (True, "The user declined the request.")
+
+
+async def test_changes(connect):
+    expected = {Change("tools"), Change("prompts"), Change("resources"), Change("resource", "shop://menu")}
+    async with connect() as session:
+        async with session.open_subscription(
+            tools=True, prompts=True, resource_list=True, resources=["shop://menu"]
+        ) as changes:
+            await session.call_tool("change")
+            assert {await anext(changes) for _ in expected} == expected
+        assert (await session.call_tool("new")).text == "new"
+        assert [prompt.name for prompt in await session.list_prompts()] == ["welcome"]
