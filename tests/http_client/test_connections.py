@@ -39,11 +39,14 @@ async def test_one_connection_serves_many_calls():
 
 @pytest.mark.parametrize("library", [None, httpx])
 async def test_connections_are_reused_after_an_event_stream(library):
-    async with scripted(on={"work": streamed}) as server, client_of(httpx) as client:
-        async with open_mcp_session(Http(server.url, http_client=library and client)) as session:
-            for _ in range(10):
-                await session.request("work")
-                await trio.sleep(0.02)
+    async with (
+        scripted(on={"work": streamed}) as server,
+        client_of(httpx) as client,
+        open_mcp_session(Http(server.url, http_client=library and client)) as session,
+    ):
+        for _ in range(10):
+            await session.request("work")
+            await trio.sleep(0.02)
     assert len(server.streams) <= 5
 
 
@@ -280,6 +283,6 @@ async def test_a_hook_that_reads_the_body():
     async with (
         scripted() as server,
         client_of(httpx, event_hooks={"response": [httpx.Response.aread]}) as client,
+        open_mcp_session(Http(server.url, http_client=client)) as session,
     ):
-        async with open_mcp_session(Http(server.url, http_client=client)) as session:
-            assert await session.request("work") == {}
+        assert await session.request("work") == {}

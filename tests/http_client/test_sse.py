@@ -164,6 +164,25 @@ async def test_a_message_refused_for_its_session_is_sent_on_a_new_one(target):
     assert sum(x.target.endswith("=2") for x in server.named("work")) == 5
 
 
+async def test_a_post_answered_with_200():
+    async def plain(exchange):
+        await exchange.send(200, b"OK", {"content-type": "text/html"})
+        await server.push(exchange.answer(a=1))
+
+    on = {
+        "plain": plain,
+        "direct": answering(200, lambda x: x.answer(a=2)),
+        "page": answering(200, b"<html>Log in", {"content-type": "text/html"}),
+        "error": answering(200, message(id=None, error={"code": -32700, "message": "unreadable"})),
+    }
+    async with scripted("sse", on) as server, open_mcp_session(server.url) as session:
+        for method, text in ("page", "Log in"), ("error", "unreadable"):
+            with pytest.raises(HttpStatusError, match=f"/base/messages.* 200 .*{text}"):
+                await session.request(method)
+        assert await session.request("plain") == {"a": 1}
+        assert await session.request("direct") == {"a": 2}
+
+
 async def test_bad_events_cost_at_most_their_own_call():
     async def work(exchange):
         await exchange.send(202)

@@ -23,9 +23,11 @@ async def test_the_other_slash_form_is_followed_and_remembered(kind, status):
         else:
             await server.default(exchange)
 
-    async with scripted(kind, {"*": script}) as server:
-        async with open_mcp_session(Http(server.url, headers={"X-Key": "k"})) as session:
-            await session.request("work")
+    async with (
+        scripted(kind, {"*": script}) as server,
+        open_mcp_session(Http(server.url, headers={"X-Key": "k"})) as session,
+    ):
+        await session.request("work")
     assert [x.target for x in server.seen].count("/base/mcp") == 1
     assert server.named("work")[0].target.startswith("/base/mcp/")
     assert all(x.headers["x-key"] == "k" for x in server.seen)
@@ -100,9 +102,12 @@ async def test_secrets_in_the_url_are_sent_but_never_shown(kind, caplog):
 
 async def test_the_log_of_other_requests_is_left_alone(caplog):
     caplog.set_level(logging.INFO)
-    async with scripted() as server, open_mcp_session(server.url):
-        async with httpx.AsyncClient(transport=httpx.MockTransport(lambda _: httpx.Response(200))) as client:
-            await client.get(f"{server.origin}/?page=2")
+    async with (
+        scripted() as server,
+        open_mcp_session(server.url),
+        httpx.AsyncClient(transport=httpx.MockTransport(lambda _: httpx.Response(200))) as client,
+    ):
+        await client.get(f"{server.origin}/?page=2")
     assert "?page=2" in caplog.text
 
 

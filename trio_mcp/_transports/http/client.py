@@ -32,7 +32,7 @@ from ..._wire.jsonrpc import (
     decode_message,
     encode_message,
 )
-from ..._wire.sse import SseParser
+from ..._wire.sse import Event, SseParser
 from .client_base import Errand, HttpConnection, error_in, logger
 from .client_reply import Reply, describe
 from .client_sender import GET, POST, Sender
@@ -102,7 +102,11 @@ class StreamableConnection(HttpConnection):
             await self._older.notify(notification, envelope)
             return
         await super().notify(notification, envelope)
-        if notification.method == "notifications/initialized" and not (self._listening or self._closed):
+        if (
+            notification.method == "notifications/initialized"
+            and self._listening is None
+            and not self._closed
+        ):
             self._listening = trio.Event()
             self._nursery.start_soon(self._listen, self._listening.set)
             # Servers drop a question that they would put on a stream that is not open yet.
@@ -193,7 +197,7 @@ class StreamableConnection(HttpConnection):
         finally:
             await reply.aclose()
         if len(body) > limit:
-            raise ProtocolError(f"bad response to {call.request.method}: {too_large(limit)}")
+            raise self._too_large(call)
         message = decode_message(body)
         is_noise = isinstance(message, BadMessage) and message.kind == "noise"
         if is_noise and not (is_json and body):
@@ -271,19 +275,26 @@ class StreamableConnection(HttpConnection):
                         f"that ended with no response to {call.request.method}"
                     )
                 for event in parser.feed(chunk):
-                    if event.type != "message":
-                        if event.type == "endpoint" and not self._session_headers:
-                            raise _OlderTransport(f"{describe(reply.request)} opened an HTTP+SSE stream")
-                        if event.type != "error":
-                            continue
-                        if text := error_event(event):
-                            raise TransportError(f"{describe(reply.request)}: {text}")
-                    if frame := event.data:
+                    if frame := self._message_in(event, reply):
                         message = decode_message(frame) if isinstance(frame, bytes) else frame
                         if response := await self._take(call, message):
                             return response
+                if parser.overflowing:
+                    raise self._too_large(call)
         finally:
             await (self._release(reply) if response else reply.aclose())
+
+    def _message_in(self, event: Event, reply: Reply) -> Frame | None:
+        if event.type == "endpoint" and not self._session_headers:
+            raise _OlderTransport(f"{describe(reply.request)} opened an HTTP+SSE stream")
+        if text := error_event(event):
+            raise TransportError(f"{describe(reply.request)}: {text}")
+        return event.data if event.type in ("message", "error") else None
+
+    def _too_large(self, call: _Call) -> ProtocolError:
+        return ProtocolError(
+            f"bad response to {call.request.method}: {too_large(self._limits.max_message_size)}"
+        )
 
     def _next_parser(self, old: SseParser) -> SseParser:
         parser = SseParser(self._limits.max_message_size, old.last_event_id)

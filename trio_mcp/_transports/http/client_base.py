@@ -169,6 +169,10 @@ class HttpConnection(Multiplexer):
             if self._notice_expiry(reply, body):
                 self.check_open()
             raise reply.error(body)
+        await self._accept(reply)
+
+    async def _accept(self, reply: Reply) -> None:
+        """Take the server's word that a message has arrived."""
         await self._release(reply)
 
     async def _release(self, reply: Reply) -> None:

@@ -8,7 +8,7 @@ from ..._errors import ConnectionLost, HttpStatusError, ProtocolError, Transport
 from ..._rpc.interfaces import BARE, Envelope
 from ..._rpc.tasks import backoff
 from ..._text import excerpt
-from ..._wire.jsonrpc import BadMessage, decode_message
+from ..._wire.jsonrpc import BadMessage, Response, decode_message
 from ..._wire.sse import Event, SseParser
 from .client_base import Errand, HttpConnection
 from .client_reply import Reply, describe
@@ -108,6 +108,18 @@ class SseConnection(HttpConnection):
             await super().send(frame, envelope)
         finally:
             self._room.release()
+
+    async def _accept(self, reply: Reply) -> None:
+        if reply.status != 200 or reply.streams:
+            await self._release(reply)
+            return
+        # A gateway's page, or an answer given here, means that nothing will come on the stream.
+        body = await reply.finish()
+        message = decode_message(body)
+        if isinstance(message, Response) and message.id is not None:
+            self._settle(message)
+        elif isinstance(message, Response) or body.lstrip().startswith(b"<"):
+            raise reply.error(body, "which is no acknowledgement")
 
     def _was_in_session(self, reply: Reply) -> bool:
         # Until the server has spoken, a 404 means a wrong endpoint.
