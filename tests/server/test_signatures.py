@@ -242,6 +242,7 @@ async def test_structured_results(annotation, value, structured, text):
     ("value", "structured", "text"),
     [
         (None, None, ""),
+        (type("Markup", (str,), {})("a"), None, "a"),
         ({"a": 1}, {"a": 1}, '{"a":1}'),
         ([1], {"result": [1]}, "[1]"),
         ([TextContent("a"), "b", {"c": 1}], None, 'a\nb\n{"c":1}'),

@@ -14,7 +14,7 @@ from .._protocol.events import Change
 from .._protocol.names import MISSING_CAPABILITY, ChangeKind
 from .._protocol.opening import Implementation
 from .._rpc.limits import Limits
-from .._text import excerpt
+from .._text import excerpt, safe_url
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from .annotations import Types
 from .catalog import Catalog
@@ -186,7 +186,7 @@ def _failure(ctx: Context, method: str, error: Exception) -> JsonObject:
     # A session sets `server`, if only to None: that is another server's answer, not the handler's own.
     if isinstance(cause, RemoteError) and "server" not in vars(cause):
         raise cause
-    subject = excerpt(str(ctx._params.name or ctx._params.uri or ""))
+    subject = excerpt(safe_url(str(ctx._params.name or ctx._params.uri or "")[:1000]))
     logger.error("%s failed", f"{excerpt(method)} {subject}".strip(), exc_info=error)
     if method == "tools/call":
         return error_result(f"The tool {subject} failed with an internal error.")

@@ -14,7 +14,7 @@ BLOCKS: tuple[type, ...] = (*get_args(Content), ResourceContents)
 
 
 def text_block(text: str) -> JsonObject:
-    return {"type": "text", "text": text}
+    return {"type": "text", "text": str.__str__(text)}  # msgspec refuses subclasses of str
 
 
 def as_block(value: Any, codec: Codec) -> Any:

@@ -103,7 +103,7 @@ class ToolEntry(Entry):
     def result(self, value: Any) -> JsonObject | InputRequired:
         types = self._types
         if self._wraps is None:
-            if type(value) is str:
+            if isinstance(value, str):
                 return {"content": [text_block(value)]}
             if value is None:
                 return {"content": []}
