@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import pytest
 import trio
@@ -7,14 +8,18 @@ from trio_mcp._measure import Meter, measure
 
 
 async def test_rate_counts_every_task_up_to_the_last_reply(autojump_clock):
-    meter = await measure(lambda: trio.sleep(3), concurrency=4, seconds=10)
+    meter = await measure(partial(trio.sleep, 3), concurrency=4, seconds=10)
     assert (meter.calls, meter.seconds) == (16, 12)
     assert meter.per_second == pytest.approx(4 / 3)
 
 
 async def test_percentiles(autojump_clock):
     delays = itertools.count(1)
-    meter = await measure(lambda: trio.sleep(next(delays)), concurrency=100, seconds=0)
+
+    async def call():
+        await trio.sleep(next(delays))
+
+    meter = await measure(call, concurrency=100, seconds=0)
     assert [meter.percentile(it) for it in (0, 50, 99, 100)] == pytest.approx([1, 50, 99, 100], rel=0.006)
 
 
