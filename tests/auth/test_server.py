@@ -110,7 +110,6 @@ async def test_a_slow_user_times_nothing_out(way, mock_clock):
     assert len(issuer.logins) == 2
 
 
-@pytest.mark.xfail(strict=True, reason="only the call that starts a reconnection has its timer paused")
 async def test_a_login_while_reconnecting_times_no_waiting_call_out(mock_clock):
     async def dawdle(url):
         await trio.testing.wait_all_tasks_blocked()

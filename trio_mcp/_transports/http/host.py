@@ -64,23 +64,21 @@ class Host:
     async def run(
         self, listeners: list[socket.socket], started: Callable[[], None], stop: trio.Event
     ) -> None:
-        async with self.endpoint.running(), open_background() as nursery:
-            nursery.start_soon(self._sweep)
-            nursery.start_soon(self._watch, nursery)
+        async with self.endpoint.running(), open_background() as chores, open_nursery() as connections:
+            chores.start_soon(self._sweep)
+            chores.start_soon(self._watch, chores)
             async with open_background() as acceptors:
                 for listener in listeners:
-                    acceptors.start_soon(self._accept, listener, nursery)
+                    acceptors.start_soon(self._accept, listener, connections)
                 started()
                 await stop.wait()
             for listener in listeners:
                 listener.close()
-            with trio.move_on_after(self.limits.shutdown_timeout):
-                for connection in self._connections:
-                    if connection.is_idle:
-                        connection.drop()
-                await self.endpoint.drain()
-                while self._connections:  # noqa: ASYNC110
-                    await trio.sleep(0.01)
+            connections.cancel_scope.deadline = trio.current_time() + self.limits.shutdown_timeout
+            for connection in self._connections:
+                if connection.is_idle:
+                    connection.drop()
+            await self.endpoint.drain()
 
     def watch_soon(self, connection: HttpConnection) -> None:
         self.unwatched.add(connection)
