@@ -279,6 +279,26 @@ async def test_either_librarys_auth_works_with_either_client(library, auth_libra
     assert server.seen[0].headers["authorization"] == "Basic YTpi"
 
 
+@LIBRARIES
+async def test_cancelling_an_upload_leaves_no_warning(library):
+    async def stall(stream, http):
+        await stream.receive_some()
+        scope.cancel()
+        await trio.sleep_forever()
+
+    async with (
+        scripted() as server,
+        client_of(library, limits=library.Limits(max_keepalive_connections=0)) as client,
+        open_mcp_session(Http(server.url, http_client=client)) as session,
+    ):
+        await until(lambda: server.open == 0)
+        server._read = stall
+        with trio.CancelScope() as scope:
+            await session.request("work", {"text": "x" * 20_000_000})
+    gc.collect()
+    assert scope.cancelled_caught
+
+
 async def test_a_hook_that_reads_the_body():
     async with (
         scripted() as server,

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -35,6 +35,19 @@ logging.getLogger("httpx").addFilter(_hide_query)
 logging.getLogger("httpx2").addFilter(_hide_query)
 
 
+class _Content(httpx.ByteStream):
+    """httpx's own is an async generator, which httpcore abandons, with a warning, if a send is cancelled."""
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        self._left = iter(self)
+        return self
+
+    async def __anext__(self) -> bytes:
+        for piece in self._left:
+            return piece
+        raise StopAsyncIteration
+
+
 class _Cookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
         if "set-cookie" in response.headers:
@@ -56,7 +69,7 @@ class _Client(httpx.AsyncClient):
         headers = {"host": url.netloc.decode(), **headers}
         if content is not None:
             headers["content-length"] = str(len(content))
-        stream = httpx.ByteStream(content or b"")
+        stream = _Content(content or b"")
         request = httpx.Request(
             method, url, headers=headers, cookies=self.cookies, stream=stream, extensions=extensions
         )
@@ -131,6 +144,8 @@ class Sender:
             request = self._client.build_request(
                 method, url, headers=merged, content=body, extensions=extensions
             )
+            if type(request.stream) is httpx.ByteStream:
+                request.stream = _Content(request.content)
             token = _sending.set(True)
             try:
                 response = await self._client.send(
