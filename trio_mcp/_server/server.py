@@ -126,7 +126,7 @@ class Server(Service):
         limits: Limits = Limits(),  # noqa: B008 (it is frozen)
         thread_limiter: trio.CapacityLimiter | None = None,
         page_size: int | None = None,
-        cache_ttl: float = 0,
+        cache_ttl: float = 60,
         cache_scope: CacheScope = "private",
         state_key: bytes | None = None,
         capabilities: Mapping[str, Any] | None = None,
