@@ -16,4 +16,12 @@ def test_a_stdio_client_imports_nothing_for_http_or_serving():
     script = f"import runpy, sys; runpy.run_path({str(QUICKSTART)!r}); print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "trio_mcp._client.session" in modules
-    assert not modules & {"httpx", "h11", "httptools", "json5", "docstring_parser", "trio_mcp._server"}
+    assert not modules & {
+        "httpx",
+        "h11",
+        "httptools",
+        "json5",
+        "docstring_parser",
+        "opentelemetry",
+        "trio_mcp._server",
+    }

@@ -15,6 +15,7 @@ from .._protocol.names import CHANGE_METHODS
 from .._rpc.interfaces import BARE, Connection, Envelope, Peer
 from .._rpc.tasks import call_back
 from .._rpc.timer import Timer
+from .._rpc.tracing import traced
 from .._wire.buffer import too_large
 from .._wire.jsonrpc import EMPTY, INTERNAL_ERROR, INVALID_PARAMS, Notification, Request, Response
 from .callbacks import Callbacks
@@ -74,8 +75,6 @@ class Call(Timer):
 class Line:
     """Makes requests on `connection`, and is the handler of what belongs to none of them."""
 
-    connection: Connection
-
     def __init__(self, callbacks: Callbacks, on_change: Callable[[Change], None]) -> None:
         self.callbacks = callbacks
         self.settings = callbacks.settings
@@ -83,6 +82,10 @@ class Line:
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
         self._idle = trio.lowlevel.ParkingLot()
+
+    def attach(self, connection: Connection) -> None:
+        self.connection = connection
+        self._request = traced(connection.request, "CLIENT")
 
     async def exchange(self, call: Call, method: str, params: JsonObject, envelope: Envelope) -> Raw:
         id = next(self._ids)
@@ -92,7 +95,7 @@ class Line:
         call.line = self
         self._calls[id] = call
         try:
-            return (await self.connection.request(request, call, envelope)).unwrap()
+            return (await self._request(request, call, envelope)).unwrap()
         finally:
             del self._calls[id]
             if self._idle and not self._calls:

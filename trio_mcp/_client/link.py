@@ -133,7 +133,7 @@ class Link:
         """Hold one connection to its end. False if the server died, perhaps of `server/discover`."""
         line = Line(self._callbacks, self._on_change)
         async with self._transport.connect(line, self._settings.limits, self._callbacks.report) as connection:
-            line.connection = connection
+            line.attach(connection)
             probed = self._probe and not (self._settings.protocol_version or connection.predates_discovery)
             try:
                 era = await open_era(line, probe=probed)

@@ -9,6 +9,7 @@ from .._protocol.names import LIMIT_REACHED, META_VERSION, UNSUPPORTED_VERSION
 from .._protocol.revisions import LATEST, REVISIONS, WITHOUT_VERSION_HEADER, Revision
 from .._rpc.inbound import answer
 from .._rpc.interfaces import BARE, Envelope, Peer
+from .._rpc.tracing import traced
 from .._text import excerpt
 from .._wire.buffer import too_large
 from .._wire.jsonrpc import INVALID_PARAMS, Notification, Request, Response
@@ -34,6 +35,7 @@ class ServerHandler:
         self._stateless = Stateless(core)
         self._session = None if client is None else Handshake(core, client)
         self._opening: trio.Event | None = None
+        self.request = traced(self._answer, "SERVER")
 
     @property
     def revision(self) -> Revision | None:
@@ -44,7 +46,7 @@ class ServerHandler:
         if self._session is not None:
             self._session.close()
 
-    async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
+    async def _answer(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
         params = read_params(request.params)
         version, session = params.meta.version, self._session
         era: Era
