@@ -25,17 +25,18 @@ def require(session, *programs):
         session.error(f"This session needs {' and '.join(missing)} on PATH.")
 
 
-def install_peers(session, *python_peers):
+def install_peers(session, *python_peers, node=True):
     """Install the outside peers, and tell tests/peers where they are."""
-    require(session, "node", "npm")
-    version = subprocess.check_output(["node", "--version"], text=True).strip()
-    if int(version.lstrip("v").partition(".")[0]) < 22:
-        session.error(f"This session needs Node 22 or later, not {version}.")
     folder = session.cache_dir.resolve() / "peers"
     folder.mkdir(exist_ok=True)
-    shutil.copy(ROOT / "tests/peers/package.json", folder)
-    with session.chdir(folder):
-        session.run_install("npm", "install", "--no-audit", "--no-fund", silent=True, external=True)
+    if node:
+        require(session, "node", "npm")
+        version = subprocess.check_output(["node", "--version"], text=True).strip()
+        if int(version.lstrip("v").partition(".")[0]) < 22:
+            session.error(f"This session needs Node 22 or later, not {version}.")
+        shutil.copy(ROOT / "tests/peers/package.json", folder)
+        with session.chdir(folder):
+            session.run_install("npm", "install", "--no-audit", "--no-fund", silent=True, external=True)
     for name in python_peers:
         session.run_install(sys.executable, "-m", "venv", folder / name, external=True)
         session.run_install(
@@ -88,3 +89,35 @@ def conformance(session):
     install_peers(session)
     install(session, "test")
     session.run("pytest", "tests/conformance", *session.posargs)
+
+
+@nox.session
+def cluster(session):
+    """Run three replicas behind a balancer. Needs redis-server and nginx; installs the Python peer."""
+    require(session, "redis-server", "nginx")
+    install_peers(session, "mcp2", node=False)
+    install(session, "test")
+    session.run("pytest", "tests/cluster", *session.posargs)
+
+
+@nox.session
+def fuzz(session):
+    """Fuzz each parser for some seconds: `nox -s fuzz -- 300 [TARGET...]`. Needs Linux."""
+    install(session, "fuzz")
+    session.run("python", "-m", "fuzz", *(session.posargs or ["10"]))
+
+
+@nox.session
+def soak(session):
+    """Put client and server under load, on loopback, for several minutes. Needs Linux."""
+    install(session, "test")
+    session.run("pytest", "tests/soak", *session.posargs)
+
+
+@nox.session
+def bench(session):
+    """Time us beside the peers. Needs Node 22 and wrk; installs the peers."""
+    require(session, "wrk")
+    install_peers(session, "mcp2", "fastmcp")
+    install(session, "test")
+    session.run("python", "-m", "benchmarks", *session.posargs)

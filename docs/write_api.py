@@ -1,0 +1,77 @@
+"""Writes api.md from the signatures and docstrings of the public names."""
+
+import ast
+import importlib
+import inspect
+import textwrap
+from pathlib import Path
+
+MODULES = ["trio_mcp", "trio_mcp.types", "trio_mcp.llm", "trio_mcp.auth", "trio_mcp.abc", "trio_mcp.testing"]
+PAGE = Path(__file__).with_name("api.md")
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def docstring(node, indent):
+    text = ast.get_docstring(node)
+    return [textwrap.indent(f'"""{text}\n"""' if "\n" in text else f'"""{text}"""', indent)] if text else []
+
+
+def describe_function(node, indent=""):
+    decorators = [ast.unparse(decorator) for decorator in node.decorator_list]
+    keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
+    returns = f" -> {ast.unparse(node.returns)}" if node.returns else ""
+    head = f"{indent}{keyword} {node.name}({ast.unparse(node.args)}){returns}:"
+    lines = [f"{indent}@{decorator}" for decorator in decorators]
+    lines += textwrap.wrap(head, 110, subsequent_indent=indent + " " * 8, break_long_words=False)
+    return lines + (docstring(node, indent + "    ") or [f"{indent}    ..."])
+
+
+def describe_class(kind):
+    """A private base's members are shown as the class's own."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("trio_mcp")]
+    shown = [base for base in ours[1:] if base.__name__ in public_names()]
+    hidden = [base for base in ours[1:] if not any(issubclass(other, base) for other in shown)]
+    bases = ", ".join(base.__name__ for base in shown[:1])
+    lines = [f"class {kind.__name__}({bases}):" if bases else f"class {kind.__name__}:"]
+    lines += docstring(parse(kind), "    ")
+    seen = set()
+    for node in (node for base in (kind, *hidden) for node in parse(base).body):
+        if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
+            default = " = ..." if isinstance(node.value, ast.Call) else ""
+            text = (
+                f"{node.target.id}: {ast.unparse(node.annotation)}{default}" if default else ast.unparse(node)
+            )
+            lines.append(f"    {text}")
+        elif isinstance(node, Function) and node.name not in seen and is_public(node):
+            seen.add(node.name)
+            lines += ["", *describe_function(node, "    ")]
+    return lines
+
+
+def is_public(method):
+    """This leaves out overloads too, which have no docstring."""
+    return method.name == "__init__" or (not method.name.startswith("_") and ast.get_docstring(method))
+
+
+def parse(value):
+    return ast.parse(textwrap.dedent(inspect.getsource(value))).body[0]
+
+
+def public_names():
+    return {name for module in MODULES for name in importlib.import_module(module).__all__}
+
+
+def render():
+    parts = ["# API reference", "Written by `docs/write_api.py` from the docstrings."]
+    for module in map(importlib.import_module, MODULES):
+        parts += [f"## `{module.__name__}`", inspect.getdoc(module)]
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.isclass(value) or inspect.isfunction(value):
+                lines = describe_class(value) if inspect.isclass(value) else describe_function(parse(value))
+                parts += [f"### {name}", "\n".join(["```pyi", *lines, "```"])]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
