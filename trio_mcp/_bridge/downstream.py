@@ -1,0 +1,126 @@
+"""The bridge's clients and their calls, and how the upstream's messages are passed on to them."""
+
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+
+import trio
+from msgspec import Raw
+
+from .._errors import RemoteError, ToolError, TransportError
+from .._protocol.base import JsonObject
+from .._protocol.events import LOG_LEVELS
+from .._protocol.names import META_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL
+from .._protocol.revisions import REVISIONS, Revision
+from .._rpc.interfaces import BARE, Envelope, Handler, Peer
+from .._server.eras import DEAF
+from .._server.inputs import ELICIT, ROOTS, SAMPLE, Question
+from .._server.middleware import ServerRequest
+from .._wire.codec import PLAIN
+from .._wire.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Notification, Request, Response
+
+LOG, PROGRESS = "notifications/message", "notifications/progress"
+
+current_client: ContextVar["Client"] = ContextVar("trio_mcp.bridge.client")
+
+
+def _is_wanted(log: JsonObject, least: object) -> bool:
+    return least in LOG_LEVELS and log.get("level") not in LOG_LEVELS[: LOG_LEVELS.index(least)]
+
+
+class Client:
+    """The handler of one connection or session; with no `peer`, of every caller that has neither.
+
+    Attributes:
+        hello: The params of its `initialize`.
+        watches: Its subscriptions in the handshake era: by URI, and under None that to the lists.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        peer: Peer | None,
+        on_notification: Callable[["Client", Notification, Envelope], None],
+        on_close: Callable[["Client"], None],
+    ) -> None:
+        self.peer = peer
+        self.hello: JsonObject = {}
+        self.log_level = "info"
+        self.watches: dict[str | None, trio.CancelScope] = {}
+        self.closed = False
+        self._handler = handler
+        self._on_notification = on_notification
+        self._on_close = on_close
+        self._ids = itertools.count(1)
+
+    @property
+    def revision(self) -> Revision | None:
+        return self._handler.revision
+
+    async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
+        token = current_client.set(self)
+        try:
+            return await self._handler.request(request, back, envelope)
+        finally:
+            current_client.reset(token)
+
+    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        self._on_notification(self, notification, envelope)
+
+    def close(self) -> None:
+        self.closed = True
+        self._handler.close()
+        for watch in self.watches.values():
+            watch.cancel()
+        self._on_close(self)
+
+    def introduction(self, meta: JsonObject) -> tuple[JsonObject | None, JsonObject]:
+        """What the sender of a message with this `_meta` calls itself, and what it can do."""
+        if META_CAPABILITIES in meta:
+            return meta.get(META_CLIENT_INFO), meta[META_CAPABILITIES] or {}
+        return self.hello.get("clientInfo"), self.hello.get("capabilities") or {}
+
+    async def ask(self, method: str, params: JsonObject) -> JsonObject:
+        """Ask outside any call, which takes a session."""
+        if self.peer is None or self.revision is None:
+            raise RemoteError(METHOD_NOT_FOUND, f"the bridge's client cannot be asked {method} just now")
+        request = Request(f"bridge-{next(self._ids)}", method, Raw(PLAIN.encode(params)))
+        return PLAIN.decode((await self.peer.request(request, DEAF)).unwrap(), JsonObject)
+
+    async def tell(self, method: str, params: JsonObject) -> None:
+        if self.peer and self.revision and (method != LOG or _is_wanted(params, self.log_level)):
+            with suppress(TransportError):
+                await self.peer.notify(Notification(method, Raw(PLAIN.encode(params))))
+
+
+class Call:
+    """One request that is being forwarded. `caller` is equal only for calls known to be one client's."""
+
+    def __init__(self, client: Client, request: ServerRequest) -> None:
+        self.client = client
+        self.caller: object = object() if client.peer is None else client
+        self.ctx = request.ctx
+        self.meta: JsonObject = request.params.get("_meta") or {}
+        self.is_stateless = REVISIONS[request.ctx.protocol_version].stateless
+        self.may_ask = not request.method.endswith("/list")
+        self.ended = False
+
+    async def ask(self, method: str, params: JsonObject) -> JsonObject:
+        if method not in (ELICIT, SAMPLE, ROOTS):
+            return await self.client.ask(method, params)
+        try:
+            return await self.ctx.ask(Question[JsonObject](method, params))
+        except ToolError as error:
+            if isinstance(error.__cause__, RemoteError):
+                raise error.__cause__ from None
+            raise RemoteError(INTERNAL_ERROR, error.message) from None
+
+    async def tell(self, method: str, params: JsonObject) -> None:
+        if method == PROGRESS:
+            if (token := self.meta.get("progressToken")) is not None:
+                await self.ctx.notify(method, params | {"progressToken": token})
+        elif method != LOG or _is_wanted(
+            params, self.meta.get(META_LOG_LEVEL) if self.is_stateless else self.client.log_level
+        ):
+            await self.ctx.notify(method, params)

@@ -1,0 +1,312 @@
+"""`open_bridge`: a server whose last middleware forwards each request on its client's own connection."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+import trio
+
+from .._client.connect import Target, as_transport
+from .._client.subscriptions import Subscription
+from .._errors import ConnectionLost, McpError, RemoteError
+from .._protocol import names
+from .._protocol.base import JsonObject
+from .._protocol.events import SubscriptionFilter
+from .._protocol.lenient import read
+from .._protocol.opening import Implementation
+from .._rpc.interfaces import Envelope, Handler, Peer, Principal, Transport
+from .._rpc.limits import Limits
+from .._rpc.tasks import open_background
+from .._server.middleware import CallNext, ServerRequest
+from .._server.params import read as read_params
+from .._server.server import M, Server
+from .._wire.codec import PLAIN
+from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Notification
+from .downstream import PROGRESS, Call, Client, current_client
+from .upstream import Upstream
+
+logger = logging.getLogger("trio_mcp")
+
+_OF_ONE_HOP = {
+    names.META_VERSION,
+    names.META_CLIENT_INFO,
+    names.META_CAPABILITIES,
+    names.META_LOG_LEVEL,
+    names.META_SERVER_INFO,
+    "progressToken",
+}
+_EVERY_QUESTION: JsonObject = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+
+
+@asynccontextmanager
+async def open_bridge(
+    target: Target,
+    *,
+    timeout: float | None = 300,
+    protocol_version: str | None = None,
+    max_upstreams: int = 64,
+    limits: Limits = Limits(),  # noqa: B008 (it is frozen)
+) -> AsyncIterator[Server]:
+    """Give a `Server` that stands for `target`, to serve on any transport until the block ends.
+
+    Entering raises an `McpError` if the target cannot be reached. Each client then gets a connection
+    of its own: for a command, a process of its own. Leaving closes them all, under cancellation too.
+
+    Args:
+        target: As for `open_mcp_session`.
+        timeout: Seconds for a connection to open. Calls are timed by the clients that make them.
+        protocol_version: The revision to insist on with the target. Clients may speak any.
+        max_upstreams: The most connections to the target at once. Further clients are refused.
+        limits: As for `Server`.
+    """
+    if max_upstreams < 1:
+        raise ValueError(f"max_upstreams must be at least 1, not {max_upstreams}")
+    transport = as_transport(target)
+    options = {
+        "timeout": timeout,
+        "protocol_version": protocol_version,
+        "max_message_size": limits.max_message_size,
+    }
+    async with open_background() as nursery:
+        # A stream opens only once, so its first connection has to do for every client.
+        first = Upstream(
+            transport, None, options | {"capabilities": {} if transport.reconnects else _EVERY_QUESTION}
+        )
+        nursery.start_soon(first.run)
+        info = (await first.session()).server_info or Implementation("bridge", "0")
+        if transport.reconnects:
+            first.close_when_idle(0)
+        yield _Bridge(info, first, transport, options, max_upstreams, limits, nursery)
+
+
+class _Bridge(Server):
+    def __init__(
+        self,
+        info: Implementation,
+        first: Upstream,
+        transport: Transport,
+        options: dict[str, Any],
+        max_upstreams: int,
+        limits: Limits,
+        nursery: trio.Nursery,
+    ) -> None:
+        super().__init__(**msgspec.structs.asdict(info), limits=limits)
+        super().middleware(self._serve)
+        self._first = first
+        self._transport = transport
+        self._options = options
+        self._max_upstreams = max_upstreams
+        self._nursery = nursery
+        self._upstreams: dict[Hashable, Upstream] = {}
+
+    def middleware(self, function: M, /) -> M:
+        self._core.middleware.insert(-1, function)
+        return function
+
+    def accept(self, client: Peer | None) -> Handler:
+        return Client(super().accept(client), client, self._pass_notification, self._release)
+
+    def _upstream(self, client: Client, meta: JsonObject, principal: Principal | None) -> Upstream:
+        if not self._transport.reconnects:
+            return self._first
+        info, capabilities = client.introduction(meta)
+        owner = None if client.peer is None else client
+        key = (
+            owner,
+            principal and principal.identity,
+            msgspec.json.encode([info, capabilities], order="sorted"),
+        )
+        if (upstream := self._upstreams.get(key)) is None or upstream.is_closing:
+            options = self._options | {
+                "client_info": info and read_params(PLAIN.encode(info), Implementation),
+                "capabilities": _without_tasks(read_params(PLAIN.encode(capabilities), JsonObject)),
+            }
+            self._make_room()
+            upstream = Upstream(self._transport, owner, options)
+            if owner is None or owner.closed:
+                upstream.close_when_idle(self.limits.session_timeout if owner is None else 1)
+            self._nursery.start_soon(upstream.run)
+            self._upstreams[key] = upstream
+        return upstream
+
+    def _make_room(self) -> None:
+        self._upstreams = {key: kept for key, kept in self._upstreams.items() if not kept.is_closing}
+        if len(self._upstreams) >= self._max_upstreams:
+            idle = [
+                each for each in self._upstreams.values() if not each.owner and each.idle_since < math.inf
+            ]
+            if not idle:
+                message = f"the bridge already has max_upstreams ({self._max_upstreams}) connections"
+                raise RemoteError(names.LIMIT_REACHED, message)
+            min(idle, key=lambda each: each.idle_since).close_when_idle(0)
+
+    def _release(self, client: Client) -> None:
+        for upstream in self._upstreams.values():
+            if upstream.owner is client:
+                upstream.close_when_idle(0)
+
+    def _pass_notification(self, client: Client, notification: Notification, envelope: Envelope) -> None:
+        if notification.method in ("notifications/initialized", "notifications/cancelled", PROGRESS):
+            return
+        try:
+            params = read(notification.params, JsonObject, "notification")
+            meta = read(PLAIN.encode(params.get("_meta") or {}), JsonObject, "_meta")
+            self._upstream(client, meta, envelope.principal).notify_soon(
+                notification.method, _next_hop(params)
+            )
+        except McpError as error:
+            logger.warning("Dropped a client's notification: %s", error)
+
+    async def _serve(self, request: ServerRequest, call_next: CallNext) -> JsonObject:
+        call = Call(current_client.get(), request)
+        try:
+            return await self._answer(call, request, call_next)
+        except RemoteError as error:
+            is_renumbered = error.code == names.RESOURCE_NOT_FOUND and call.is_stateless
+            raise RemoteError(
+                INVALID_PARAMS if is_renumbered else error.code, error.message, error.data
+            ) from None
+        except McpError as error:
+            logger.warning("The bridged server failed: %s", error)
+            # A child's stderr is for the bridge's operator alone.
+            cause = error.args[0] if isinstance(error, ConnectionLost) else error
+            raise RemoteError(INTERNAL_ERROR, f"The bridged server failed: {cause}") from None
+
+    async def _answer(self, call: Call, request: ServerRequest, call_next: CallNext) -> JsonObject:
+        client, params = call.client, request.params
+        match request.method:
+            case "ping":
+                return await call_next(request)
+            case "server/discover":
+                return self._introduce(await call_next(request))
+            case "initialize" if client.peer is None:
+                return self._introduce(await call_next(request))
+            case "initialize":
+                client.hello = params
+            case "logging/setLevel":
+                result = await call_next(request)
+                client.log_level = params["level"]
+                return result
+            case "resources/unsubscribe":
+                result = await call_next(request)
+                if watch := client.watches.pop(params["uri"], None):
+                    watch.cancel()
+                return result
+
+        upstream = self._upstream(client, call.meta, request.ctx.principal)
+        with upstream.held():
+            match request.method:
+                case "initialize":
+                    await upstream.session()
+                    return self._introduce(await call_next(request), upstream)
+                case "subscriptions/listen" if call.is_stateless:
+                    return await self._listen(upstream, request, call_next)
+                case "resources/subscribe" | "subscriptions/listen":
+                    return await self._subscribe(upstream, request, call_next)
+            result = _next_hop(await upstream.forward(call, request.method, _next_hop(params)))
+        if request.method == "tools/list" and not call.is_stateless:
+            _drop_unfit_schemas(result)
+        return result
+
+    def _introduce(self, ours: JsonObject, upstream: Upstream | None = None) -> JsonObject:
+        """The upstream's account of itself, with the revisions that we speak."""
+        theirs = _next_hop((upstream or self._first).introduction)
+        theirs["capabilities"] = _without_tasks(theirs.get("capabilities") or {})
+        for member in "protocolVersion", "supportedVersions":
+            theirs.pop(member, None)
+        if "serverInfo" not in ours or not theirs.get("serverInfo"):
+            theirs.pop("serverInfo", None)
+        if upstream is not None:
+            client = current_client.get()
+            client.watches[None] = scope = trio.CancelScope()
+            self._nursery.start_soon(self._follow_lists, upstream, scope)
+        return ours | theirs
+
+    async def _listen(self, upstream: Upstream, request: ServerRequest, call_next: CallNext) -> JsonObject:
+        wanted = read_params(PLAIN.encode(request.params.get("notifications")), SubscriptionFilter)
+        async with open_background() as nursery:
+            granted = await nursery.start(self._follow, upstream, wanted, trio.CancelScope())
+            request.params["notifications"] = granted
+            return await call_next(request)
+
+    async def _subscribe(self, upstream: Upstream, request: ServerRequest, call_next: CallNext) -> JsonObject:
+        result = await call_next(request)
+        client, uri = current_client.get(), request.params["uri"]
+        if uri not in client.watches and client.peer is not None and not client.closed:
+            client.watches[uri] = scope = trio.CancelScope()
+            try:
+                wanted = SubscriptionFilter(resource_subscriptions=[uri])
+                await self._nursery.start(self._follow, upstream, wanted, scope)
+            except BaseException:
+                client.watches.pop(uri, None)
+                raise
+        return result
+
+    async def _follow_lists(self, upstream: Upstream, scope: trio.CancelScope) -> None:
+        with suppress(McpError):
+            await self._follow(upstream, SubscriptionFilter(True, True, True), scope)
+
+    async def _follow(
+        self,
+        upstream: Upstream,
+        wanted: SubscriptionFilter,
+        scope: trio.CancelScope,
+        task_status: trio.TaskStatus[SubscriptionFilter] = trio.TASK_STATUS_IGNORED,
+    ) -> None:
+        """Publish these changes until `scope` is cancelled. It raises only before it has started."""
+        session = await upstream.session()
+        async with session.open_subscription(
+            tools=wanted.tools_list_changed,
+            prompts=wanted.prompts_list_changed,
+            resource_list=wanted.resources_list_changed,
+            resources=wanted.resource_subscriptions,
+        ) as changes:
+            task_status.started(changes.granted)
+            with scope:
+                await self._publish(changes, set(wanted.resource_subscriptions))
+
+    async def _publish(self, changes: Subscription, uris: set[str]) -> None:
+        try:
+            async for change in changes:
+                if change.kind != "resource":
+                    self.list_changed(change.kind)
+                elif change.uri in uris:
+                    self.resource_updated(change.uri)
+                else:  # A part of one.
+                    for uri in uris:
+                        if str(change.uri).startswith(uri.rstrip("/")):
+                            self.resource_updated(uri)
+        except McpError as error:
+            logger.warning("The bridged server no longer reports changes: %s", error)
+
+
+def _next_hop(members: JsonObject) -> JsonObject:
+    """Params or a result, without the part of `_meta` that each connection writes for itself."""
+    members = dict(members)
+    meta = members.pop("_meta", None)
+    if isinstance(meta, dict) and (rest := {key: meta[key] for key in meta if key not in _OF_ONE_HOP}):
+        members["_meta"] = rest
+    return members
+
+
+def _without_tasks(capabilities: JsonObject) -> JsonObject:
+    """The eras' tasks are not alike, so neither side is offered the other's."""
+    kept = {name: value for name, value in capabilities.items() if name != "tasks"}
+    if isinstance(extensions := kept.get("extensions"), dict):
+        kept["extensions"] = {
+            key: extensions[key] for key in extensions if key != "io.modelcontextprotocol/tasks"
+        }
+    return kept
+
+
+def _drop_unfit_schemas(page: JsonObject) -> None:
+    """In the handshake era an output schema must describe an object, or clients refuse the whole list."""
+    for tool in page.get("tools") or ():
+        match tool:
+            case {"outputSchema": {"type": "object"}}:
+                pass
+            case {"outputSchema": _}:
+                del tool["outputSchema"]
