@@ -201,11 +201,15 @@ class _Bridge(Server):
             match request.method:
                 case "initialize":
                     await upstream.session()
+                    with suppress(McpError):  # Not every server reports changes.
+                        await self._watch(client, upstream, None)
                     return self._introduce(await call_next(request), upstream)
                 case "subscriptions/listen" if call.is_stateless:
                     return await self._listen(upstream, request, call_next)
-                case "resources/subscribe" | "subscriptions/listen":
-                    return await self._subscribe(upstream, request, call_next)
+                case "resources/subscribe" | "subscriptions/listen":  # The wrong era's is refused here.
+                    result = await call_next(request)
+                    await self._watch(client, upstream, params["uri"])
+                    return result
             result = _next_hop(await upstream.forward(call, request.method, _next_hop(params)))
         if request.method == "tools/list" and not call.is_stateless:
             _drop_unfit_schemas(result)
@@ -219,10 +223,6 @@ class _Bridge(Server):
             theirs.pop(member, None)
         if "serverInfo" not in ours or not theirs.get("serverInfo"):
             theirs.pop("serverInfo", None)
-        if upstream is not None:
-            client = current_client.get()
-            client.watches[None] = scope = trio.CancelScope()
-            self._nursery.start_soon(self._follow_lists, upstream, scope)
         return ours | theirs
 
     async def _listen(self, upstream: Upstream, request: ServerRequest, call_next: CallNext) -> JsonObject:
@@ -232,22 +232,21 @@ class _Bridge(Server):
             request.params["notifications"] = granted
             return await call_next(request)
 
-    async def _subscribe(self, upstream: Upstream, request: ServerRequest, call_next: CallNext) -> JsonObject:
-        result = await call_next(request)
-        client, uri = current_client.get(), request.params["uri"]
-        if uri not in client.watches and client.peer is not None and not client.closed:
-            client.watches[uri] = scope = trio.CancelScope()
-            try:
-                wanted = SubscriptionFilter(resource_subscriptions=[uri])
-                await self._nursery.start(self._follow, upstream, wanted, scope)
-            except BaseException:
-                client.watches.pop(uri, None)
-                raise
-        return result
-
-    async def _follow_lists(self, upstream: Upstream, scope: trio.CancelScope) -> None:
-        with suppress(McpError):
-            await self._follow(upstream, SubscriptionFilter(True, True, True), scope)
+    async def _watch(self, client: Client, upstream: Upstream, uri: str | None) -> None:
+        """Follow a resource, or with None the lists, for a client of the handshake era."""
+        if uri in client.watches or client.peer is None or client.closed:
+            return
+        wanted = (
+            SubscriptionFilter(True, True, True)
+            if uri is None
+            else SubscriptionFilter(resource_subscriptions=[uri])
+        )
+        client.watches[uri] = scope = trio.CancelScope()
+        try:
+            await self._nursery.start(self._follow, upstream, wanted, scope)
+        except BaseException:
+            client.watches.pop(uri, None)
+            raise
 
     async def _follow(
         self,

@@ -36,9 +36,9 @@ class _Tapped(Connection):
         self._peer = peer
 
     # These can change: an HTTP connection may find that its server speaks HTTP+SSE.
-    lost = property(lambda self: self._inner.lost)  # type: ignore[assignment]
-    mirrors_headers = property(lambda self: self._inner.mirrors_headers)  # type: ignore[assignment]
-    predates_discovery = property(lambda self: self._inner.predates_discovery)  # type: ignore[assignment]
+    lost = property(lambda self: self._inner.lost)
+    mirrors_headers = property(lambda self: self._inner.mirrors_headers)
+    predates_discovery = property(lambda self: self._inner.predates_discovery)
 
     async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
         return await self._peer.request(request, back, envelope)

@@ -1,0 +1,188 @@
+"""`key=value` words as a call's arguments, typed by a JSON Schema."""
+
+import difflib
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+import msgspec
+
+from .._protocol.base import JsonObject
+from .._text import excerpt
+from .._wire.codec import PLAIN
+from .terminal import Failure
+
+_KINDS = {type(None): "null", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_BOOLEANS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+_MAX_SUBSCHEMAS = 200  # references may form a cycle
+
+
+def unknown(noun: str, name: str, names: Collection[str]) -> Failure:
+    by_lower = {known.lower(): known for known in names}
+    close = difflib.get_close_matches(name.lower(), by_lower, 1) or [n for n in by_lower if name.lower() in n]
+    hint = (
+        f"did you mean {by_lower[close[0]]!r}?" if close else f"there are: {excerpt(', '.join(names), 400)}"
+    )
+    return Failure(f"there is no {noun} {excerpt(name)!r}" + (f"; {hint}" if names else ""))
+
+
+def alternatives(rule: Any, root: JsonObject) -> list[JsonObject]:
+    """The plain schemas that `rule` is made of, with references and unions followed."""
+    found, pending = [], [rule]
+    for each in pending:
+        if not isinstance(each, dict) or len(pending) > _MAX_SUBSCHEMAS:
+            continue
+        parts = [
+            part
+            for key in ("anyOf", "oneOf", "allOf")
+            if isinstance(each.get(key), list)
+            for part in each[key]
+        ]
+        if str(each.get("$ref")).startswith("#"):
+            target: Any = root
+            for step in each["$ref"].split("/")[1:]:
+                target = target.get(step) if isinstance(target, dict) else None
+            parts.append(target)
+        pending += parts
+        found.append(each)
+    return found
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def choices(rule: Any, root: JsonObject) -> list[Any]:
+    return [
+        value for each in alternatives(rule, root) for value in _listed(each.get("enum", each.get("const")))
+    ]
+
+
+def kinds(rule: Any, root: JsonObject) -> list[str]:
+    """The JSON types that `rule` allows; none if it does not say."""
+    declared = [str(kind) for each in alternatives(rule, root) for kind in _listed(each.get("type"))]
+    return list(
+        dict.fromkeys(declared or [_KINDS.get(type(value), "string") for value in choices(rule, root)])
+    )
+
+
+def fields(schema: JsonObject) -> dict[str, JsonObject]:
+    return {
+        name: rule if isinstance(rule, dict) else {}
+        for each in alternatives(schema, schema)
+        if isinstance(each.get("properties"), dict)
+        for name, rule in each["properties"].items()
+    }
+
+
+def required(schema: JsonObject) -> list[str]:
+    return [str(name) for name in _listed(schema.get("required"))]
+
+
+def item_rule(rule: Any, root: JsonObject) -> Any:
+    return next((each["items"] for each in alternatives(rule, root) if "items" in each), {})
+
+
+def describe(rule: Any, root: JsonObject) -> str:
+    """As in "integer", "a|b" or "array of string"."""
+    if values := choices(rule, root):
+        return "|".join(map(as_text, values))
+    items = item_rule(rule, root)
+    of = "|".join(map(as_text, choices(items, root) or kinds(items, root)))
+    return (
+        " or ".join(f"array of {of}" if kind == "array" and of else kind for kind in kinds(rule, root))
+        or "any"
+    )
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else PLAIN.encode(value).decode()
+
+
+def typed(text: str, rule: Any, root: JsonObject) -> Any:
+    """`text` as the value that `rule` wants: untouched if that may be a string. Raises ValueError."""
+    allowed = kinds(rule, root)
+    if "string" in allowed:
+        return text
+    with suppress(msgspec.DecodeError, UnicodeError):
+        value = PLAIN.decode(text.encode())
+        if isinstance(value, float) and value.is_integer() and "integer" in allowed:
+            value = int(value)
+        kind = _KINDS.get(type(value))
+        if not allowed or kind in allowed or (kind == "integer" and "number" in allowed):
+            return value
+    if "boolean" in allowed and text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    for kind, convert in ("integer", int), ("number", float):  # as in "007" and ".5"
+        with suppress(ValueError):
+            if kind in allowed:
+                return PLAIN.decode(PLAIN.encode(convert(text)))
+    if not allowed:
+        return text
+    form = " as JSON" if {"array", "object"} & set(allowed) else ""
+    raise ValueError(f"takes {describe(rule, root)}{form}, not {excerpt(text, 60)!r}")
+
+
+def split(words: Sequence[str]) -> tuple[JsonObject, list[tuple[str, str]]]:
+    """The members of JSON objects, `-` for one on stdin, and of `key:=JSON`; and the `key=value` pairs."""
+    given: JsonObject = {}
+    pairs = []
+    for position, word in enumerate(words, 1):
+        key, equals, text = word.partition("=")
+        try:
+            if word == "-":
+                given |= PLAIN.decode(sys.stdin.buffer.read().decode("utf-8-sig").encode(), JsonObject)
+            elif word.lstrip().startswith("{"):
+                given |= PLAIN.decode(word.encode(), JsonObject)
+            elif key.endswith(":") and equals:
+                given[key[:-1]] = PLAIN.decode(text.encode())
+            elif key and equals:
+                pairs.append((key, text))
+            else:
+                raise click.UsageError(
+                    f"Argument {position} must be key=value or a JSON object. Quote a value that has spaces."
+                )
+        except ValueError as error:
+            raise click.UsageError(
+                f"Argument {position} is not the JSON that it should be: {error}"
+            ) from None
+    return given, pairs
+
+
+def build(given: JsonObject, pairs: Sequence[tuple[str, str]], schema: JsonObject) -> JsonObject:
+    """The arguments, if they have the names that `schema` wants. The server checks the rest."""
+    rules = fields(schema)
+    others = schema.get("additionalProperties", not rules or "patternProperties" in schema)
+    arguments: JsonObject = {}
+    for key, text in pairs:
+        if key not in rules and others is False:
+            raise unknown("argument", key, rules)
+        rule = rules.get(key, others)
+        try:
+            if "array" in kinds(rule, schema) and not _fits(text, rule, schema, key in arguments):
+                arguments[key] = [*_listed(arguments.get(key)), typed(text, item_rule(rule, schema), schema)]
+            elif key in arguments:
+                raise ValueError("is given twice")
+            else:
+                arguments[key] = typed(text, rule, schema)
+        except ValueError as error:
+            raise Failure(f"{key} {error}") from None
+    arguments = given | arguments
+    if missing := [name for name in required(schema) if name not in arguments]:
+        raise Failure(
+            "missing " + " ".join(f"{name}=<{describe(rules.get(name), schema)}>" for name in missing)
+        )
+    return arguments
+
+
+def _fits(text: str, rule: Any, root: JsonObject, is_repeated: bool) -> bool:
+    """Whether `text` is the whole of an array's value, rather than one of its items."""
+    try:
+        typed(text, rule, root)
+    except ValueError:
+        if text.lstrip().startswith("["):
+            raise
+        return False
+    return not is_repeated

@@ -1,0 +1,244 @@
+"""The commands that call a server."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from .._client.session import Session
+from .._errors import RemoteError
+from .._protocol.base import Described, JsonObject
+from .._protocol.content import TextContent
+from .._protocol.tools import CallToolResult, Tool
+from .._text import excerpt, safe_url
+from .._wire.jsonrpc import METHOD_NOT_FOUND
+from . import arguments, results
+from .target import Target
+from .terminal import Failure, say, show_progress, status, write, write_json, write_listing, write_table
+
+_WARM_UP_SHARE = 0.1
+
+
+def _signature(schema: JsonObject) -> str:
+    needed = arguments.required(schema)
+    return " ".join(f"{name}=" if name in needed else f"[{name}=]" for name in arguments.fields(schema))
+
+
+def _gist(entry: Described) -> str:
+    return excerpt((entry.description or entry.title or "").strip().partition("\n\n")[0], 160)
+
+
+def _schema(entry: Any) -> JsonObject:
+    """That of a tool's arguments, or one made from a prompt's."""
+    if isinstance(entry, Tool):
+        return entry.input_schema
+    return {
+        "properties": {
+            each.name: {"type": "string", "description": each.description} for each in entry.arguments
+        },
+        "required": [each.name for each in entry.arguments if each.required],
+        "additionalProperties": {"type": "string"} if not entry.arguments else False,
+    }
+
+
+def _callable_row(entry: Any) -> list[str]:
+    return [entry.name, _signature(_schema(entry)), _gist(entry)]
+
+
+def _readable_row(entry: Any) -> list[str]:
+    return [
+        getattr(entry, "uri", None) or entry.uri_template,
+        entry.mime_type or "",
+        _gist(entry) or entry.name,
+    ]
+
+
+# By the member's name in JSON: its title, its capability, how to fetch it, and how to show it.
+_LISTS: dict[str, tuple[str, str, Callable[[Session], Awaitable[list[Any]]], Any]] = {
+    "tools": ("Tools", "tools", Session.list_tools, _callable_row),
+    "prompts": ("Prompts", "prompts", Session.list_prompts, _callable_row),
+    "resources": ("Resources", "resources", Session.list_resources, _readable_row),
+    "resourceTemplates": ("Resource templates", "resources", Session.list_resource_templates, _readable_row),
+}
+
+
+async def _entries(session: Session, member: str) -> list[Any]:
+    _, capability, fetch, _ = _LISTS[member]
+    try:
+        return await fetch(session)
+    except RemoteError as error:
+        # Many servers declare resources, and have no method for templates. A few declare too little.
+        if error.code != METHOD_NOT_FOUND and getattr(session.capabilities, capability) is not None:
+            raise
+        return []
+
+
+async def _find(session: Session, noun: str, name: str, members: Sequence[str]) -> Any:
+    names: list[str] = []
+    for member in members:
+        for entry in await _entries(session, member):
+            if entry.name == name:
+                return entry
+            names.append(entry.name)
+    raise arguments.unknown(noun, name, names)
+
+
+async def list_all(target: Target, capabilities: Sequence[str], as_json: bool) -> None:
+    async with target.session() as session:
+        members = [member for member, row in _LISTS.items() if not capabilities or row[1] in capabilities]
+        lists = {member: await _entries(session, member) for member in members}
+        if as_json:
+            write_json(results.as_json(lists))
+        elif not any(lists.values()):
+            say(f"The server lists no {' or '.join(capabilities) or 'tools, prompts or resources'}.")
+        else:
+            for member in filter(lists.get, lists):
+                title, _, _, row = _LISTS[member]
+                write_listing(title, [row(entry) for entry in lists[member]])
+
+
+async def info(target: Target, name: str | None, as_json: bool) -> None:
+    async with target.session() as session:
+        if name is not None:
+            _describe(await _find(session, "tool or prompt", name, ["tools", "prompts"]), as_json)
+            return
+        about = results.as_json(
+            {
+                "serverInfo": session.server_info,
+                "protocolVersion": session.protocol_version,
+                "capabilities": session.capabilities,
+                "instructions": session.instructions,
+            }
+        )
+        if as_json:
+            write_json(about)
+            return
+        server = about["serverInfo"] or {}
+        rows = [
+            (key.title(), server[key])
+            for key in ("name", "title", "version", "description")
+            if server.get(key)
+        ]
+        offered = [
+            f"{key} ({', '.join(parts)})" if parts else key for key, parts in about["capabilities"].items()
+        ]
+        write_table((), [*rows, ("Protocol", session.protocol_version), ("Offers", ", ".join(offered))])
+        if session.instructions:
+            write(f"\n{session.instructions}")
+
+
+def _describe(entry: Any, as_json: bool) -> None:
+    if as_json:
+        write_json(results.as_json(entry))
+        return
+    schema = _schema(entry)
+    write(
+        f"{entry.name} {_signature(schema)}".rstrip()
+        + (f"\n\n{entry.description.strip()}\n\n" if entry.description else "")
+    )
+    rows = [
+        (
+            name,
+            arguments.describe(rule, schema),
+            "required" if name in arguments.required(schema) else arguments.as_text(rule.get("default", "")),
+            str(rule.get("description") or ""),
+        )
+        for name, rule in arguments.fields(schema).items()
+    ]
+    if rows:
+        write_table(("Argument", "Type", "Default", "Description"), rows)
+
+
+def _check(name: str, result: CallToolResult) -> None:
+    if result.is_error:
+        cause = " ".join(map(results.summary, result.content)) or arguments.as_text(
+            result.structured_content or ""
+        )
+        raise Failure(f"{name} failed: {cause}" if cause else f"{name} failed")
+
+
+async def call(target: Target, name: str, words: Sequence[str], as_json: bool, output: str | None) -> None:
+    given = arguments.split(words)
+    async with target.session() as session:
+        values = arguments.build(*given, _schema(await _find(session, "tool", name, ["tools"])))
+        with status(f"Calling {name}..."):
+            result = await session.call_tool(name, values, on_progress=show_progress)
+        if as_json:
+            write_json(results.as_json(result))
+        _check(name, result)
+        if as_json:
+            return
+        if result.content or result.structured_content is None:
+            results.show(result.content, output)
+        else:
+            results.show([TextContent(arguments.as_text(result.structured_content))], output)
+
+
+async def read(target: Target, uri: str, as_json: bool, output: str | None) -> None:
+    async with target.session() as session:
+        with status("Reading..."):
+            result = await session.read_resource(uri, on_progress=show_progress)
+        if as_json:
+            write_json(results.as_json(result))
+        else:
+            results.show_resource(result.contents, output)
+
+
+async def prompt(target: Target, name: str, words: Sequence[str], as_json: bool) -> None:
+    given = arguments.split(words)
+    async with target.session() as session:
+        values = arguments.build(*given, _schema(await _find(session, "prompt", name, ["prompts"])))
+        texts = {key: arguments.as_text(value) for key, value in values.items()}
+        with status(f"Getting {name}..."):
+            result = await session.get_prompt(name, texts, on_progress=show_progress)
+        if as_json:
+            write_json(results.as_json(result))
+        else:
+            for message in result.messages:
+                write(f"{message.role}: {results.summary(message.content)}")
+
+
+async def bench(
+    target: Target, name: str, words: Sequence[str], concurrency: int, seconds: float, as_json: bool
+) -> None:
+    from .._measure import measure
+
+    async def call_once() -> None:
+        _check(name, await session.call_tool(name, values))
+
+    given = arguments.split(words)
+    async with target.session(interactive=False) as session:
+        values = arguments.build(*given, _schema(await _find(session, "tool", name, ["tools"])))
+        with status(f"Calling {name} for {seconds:g} s, {concurrency} at a time..."):
+            await measure(call_once, concurrency=concurrency, seconds=seconds * _WARM_UP_SHARE)
+            meter = await measure(call_once, concurrency=concurrency, seconds=seconds)
+        marks = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
+        latency = {mark: round(meter.percentile(percent) * 1000, 3) for mark, percent in marks.items()}
+        if as_json:
+            counts = {"calls": meter.calls, "seconds": meter.seconds, "callsPerSecond": meter.per_second}
+            write_json({"tool": name, "concurrency": concurrency, **counts, "latencyMs": latency})
+            return
+        rows = [
+            ("Calls", f"{meter.calls:,} in {meter.seconds:.1f} s, {concurrency} at a time"),
+            ("Calls per second", f"{meter.per_second:,.1f}"),
+            *((f"Latency {mark}", f"{ms:,.2f} ms") for mark, ms in latency.items()),
+        ]
+        write_table((), rows)
+
+
+async def login(target: Target, no_browser: bool, **options: Any) -> None:
+    from ..auth import FileStore, OAuth
+
+    if no_browser:
+        options["open_browser"] = lambda url: say(f"To log in, open this page:\n{url}")
+    try:
+        oauth = OAuth(store=FileStore(), **options)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    await oauth.login(target.url)
+    say(f"Logged in to {safe_url(target.url)}")
+
+
+async def logout(target: Target) -> None:
+    from ..auth import FileStore
+
+    was_stored = await FileStore().forget(target.url)
+    say(f"{'Logged out of' if was_stored else 'No login is stored for'} {safe_url(target.url)}")

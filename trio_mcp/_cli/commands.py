@@ -1,0 +1,358 @@
+"""The command line's grammar, and how a command ends. `--help` imports nothing but this."""
+
+import errno
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from .._errors import McpError
+from .._text import printable
+from .._version import __version__
+
+if TYPE_CHECKING:
+    from .target import Target
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SERVER_HELP = """\b
+SERVER is one of:
+  URL                   {0} https://example.com/mcp{1}
+  -- COMMAND, last      {0}{1} -- npx -y some-server
+  --config FILE NAME    {0} --config mcp.json shop{1}"""
+
+
+def _options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _positive(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
+    if not value > 0:
+        raise click.BadParameter("it must be above 0.")
+    return value
+
+
+def _seconds(*names: str, default: float, help: str) -> Callable[[F], F]:
+    return click.option(*names, type=float, default=default, callback=_positive, metavar="SECONDS", help=help)
+
+
+_config = click.option("--config", metavar="FILE", help="Find the server by name in this mcp.json.")
+_connecting = _options(
+    _config,
+    click.option("-H", "--header", multiple=True, metavar="'NAME: VALUE'", help="An HTTP header."),
+    click.option(
+        "-e",
+        "--env",
+        multiple=True,
+        metavar="NAME[=VALUE]",
+        help="A variable for the command, which inherits few.",
+    ),
+    _seconds("--timeout", default=300, help="Give up after this much silence."),
+    click.option("--protocol", metavar="VERSION", help="Insist on this revision, such as 2025-11-25."),
+    click.option("--trace", is_flag=True, help="Show each message on stderr."),
+)
+_calling = _options(
+    click.option("--json", "as_json", is_flag=True, help="Write JSON."),
+    _connecting,
+    click.option("--root", multiple=True, metavar="DIR", help="A directory that the server may work in."),
+    click.option(
+        "--log-level", default="warning", metavar="LEVEL", help="Show the server's log from here up."
+    ),
+)
+_output = click.option("-o", "--output", metavar="FILE", help="Save the binary content, or else the text.")
+_listening = _options(
+    click.option("--http", is_flag=True, help="Serve HTTP, not stdio. The next four imply it."),
+    click.option("--host", metavar="ADDRESS", help="By default 127.0.0.1."),
+    click.option(
+        "--port", type=click.IntRange(0, 65535), metavar="PORT", help="By default 8000; 0 picks a free one."
+    ),
+    click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="A web page that may call."),
+    click.option(
+        "--allow-host", multiple=True, metavar="NAME", help="A name that clients know this server by."
+    ),
+)
+
+
+class _Command(click.Command):
+    """Takes a server and then words. What follows `--` is the server's command."""
+
+    def __init__(self, name: str, *, usage: str = "", example: str | None = "", **options: Any) -> None:
+        if example is not None:
+            options["epilog"] = _SERVER_HELP.format(f"trio-mcp {name}", example and f" {example}")
+        super().__init__(name, **options)
+        self.params.append(click.Argument(["words"], nargs=-1))
+        self.usage = usage
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else None
+        ctx.meta["command"] = None if end is None else args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[OPTIONS]", "SERVER", self.usage]
+
+
+def _locate(
+    options: dict[str, Any], needs: str | None = None, most: int | None = 0
+) -> tuple["Target", list[str]]:
+    """The server, and the words after it: the first is what it `needs`, and there are at `most` so many."""
+    from .target import Target
+
+    context = click.get_current_context()
+    words = options.pop("words")
+    target = Target(context.meta["command"], **options)
+    rest = target.locate(words)
+    if needs and (not rest or (needs != "URI" and "=" in rest[0])):
+        where = " before --" if target.command else ""
+        raise click.UsageError(f"Give the {needs}{where}. `trio-mcp list` shows what the server has.")
+    if most is not None and len(rest) > most:
+        raise click.UsageError(
+            f"{len(rest) - most} more than `{context.command_path}` takes: quote or drop the last words."
+        )
+    return target, rest
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100}
+)
+@click.version_option(__version__, message="trio-mcp %(version)s")
+def cli() -> None:
+    """Call, serve and bridge MCP servers.
+
+    \b
+      trio-mcp list https://example.com/mcp
+      trio-mcp call get-sum a=1 b=2 -- npx -y @modelcontextprotocol/server-everything
+      trio-mcp serve shop.py --http
+    """
+
+
+@cli.command("list", cls=_Command)
+@click.option("--tools", is_flag=True, help="Only the tools.")
+@click.option("--prompts", is_flag=True, help="Only the prompts.")
+@click.option("--resources", is_flag=True, help="Only the resources and their templates.")
+@_calling
+def list_all(as_json: bool, **options: Any) -> None:
+    """List a server's tools, prompts and resources."""
+    from . import client
+
+    chosen = [kind for kind in ("tools", "prompts", "resources") if options.pop(kind)]
+    _run(client.list_all, _locate(options)[0], chosen, as_json)
+
+
+@cli.command(cls=_Command, usage="[TOOL | PROMPT]")
+@_calling
+def info(as_json: bool, **options: Any) -> None:
+    """Describe a server, or one of its tools or prompts."""
+    from . import client
+
+    target, rest = _locate(options, most=1)
+    _run(client.info, target, rest[0] if rest else None, as_json)
+
+
+@cli.command(cls=_Command, usage="TOOL [ARGUMENT]...", example="add a=1 b=2")
+@_output
+@_calling
+def call(as_json: bool, output: str | None, **options: Any) -> None:
+    """Call a tool.
+
+    An ARGUMENT is key=value, typed by the tool's schema (repeat it for an array); key:=JSON;
+    a JSON object; or - for a JSON object on stdin.
+    """
+    from . import client
+
+    _check_one_form(as_json, output)
+    target, (name, *words) = _locate(options, "tool's name", None)
+    _run(client.call, target, name, words, as_json, output)
+
+
+@cli.command(cls=_Command, usage="URI", example="notes://today")
+@_output
+@_calling
+def read(as_json: bool, output: str | None, **options: Any) -> None:
+    """Read a resource."""
+    from . import client
+
+    _check_one_form(as_json, output)
+    target, [uri] = _locate(options, "URI", 1)
+    _run(client.read, target, uri, as_json, output)
+
+
+def _check_one_form(as_json: bool, output: str | None) -> None:
+    if as_json and output is not None:
+        raise click.UsageError("Give --json or --output. To save the JSON, redirect it.")
+
+
+@cli.command(cls=_Command, usage="PROMPT [KEY=VALUE]...", example="review topic=tea")
+@_calling
+def prompt(as_json: bool, **options: Any) -> None:
+    """Fill in a prompt."""
+    from . import client
+
+    target, (name, *words) = _locate(options, "prompt's name", None)
+    _run(client.prompt, target, name, words, as_json)
+
+
+@cli.command(cls=_Command, usage="TOOL [ARGUMENT]...", example="add a=1 b=2")
+@click.option(
+    "-c", "--concurrency", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Calls in flight."
+)
+@_seconds("-s", "--seconds", default=3, help="How long to measure, after a warm-up.")
+@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+@_connecting
+def bench(concurrency: int, seconds: float, as_json: bool, **options: Any) -> None:
+    """Measure a tool's calls per second and latency.
+
+    The tool really runs, many times. Its arguments are as for `call`.
+    """
+    from . import client
+
+    target, (name, *words) = _locate(options, "tool's name", None)
+    _run(client.bench, target, name, words, concurrency, seconds, as_json)
+
+
+@cli.command()
+@click.argument("location", metavar="FILE[:NAME]")
+@_listening
+def serve(location: str, **options: Any) -> None:
+    """Serve the Server in a Python file or module."""
+    from . import serving
+
+    _run(serving.serve, serving.load(location), serving.Listen(**options), is_server=True)
+
+
+@cli.command(cls=_Command, example="--port 8000")
+@_listening
+@click.option(
+    "--max-upstreams",
+    type=click.IntRange(1),
+    default=64,
+    metavar="N",
+    help="Connections to SERVER; each client takes one.",
+)
+@_connecting
+def bridge(max_upstreams: int, **options: Any) -> None:
+    """Offer a server on stdio or HTTP, to clients of any revision."""
+    from . import serving
+
+    listen = serving.Listen(*(options.pop(name) for name in serving.Listen.__annotations__))
+    _run(serving.bridge, _locate(options)[0], listen, max_upstreams, is_server=True)
+
+
+@cli.command(cls=_Command, example=None)
+@_config
+@click.option(
+    "--scope",
+    "scopes",
+    multiple=True,
+    metavar="SCOPE",
+    help="Ask for this, in place of all that the server lists.",
+)
+@click.option("--client-id", metavar="ID", help="A client that is registered already.")
+@click.option(
+    "--client-secret",
+    envvar="TRIO_MCP_CLIENT_SECRET",
+    show_envvar=True,
+    metavar="SECRET",
+    help="Its secret; needs --issuer.",
+)
+@click.option("--issuer", metavar="URL", help="The only authorization server to deal with.")
+@click.option("--redirect-uri", metavar="URL", help="On loopback. By default, a free port.")
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="A private host that the server may name.",
+)
+@click.option("--no-browser", is_flag=True, help="Only show the login page's address.")
+def login(config: str | None, words: Sequence[str], scopes: Sequence[str], **options: Any) -> None:
+    """Log in to a server, for the other commands.
+
+    SERVER is a URL, or --config FILE and a name.
+    """
+    from . import client
+
+    target = _locate({"config": config, "words": words})[0]
+    _run(lambda: client.login(target, scopes=" ".join(scopes), **options))
+
+
+@cli.command(cls=_Command, example=None)
+@_config
+def logout(**options: Any) -> None:
+    """Forget the stored login for a server."""
+    from . import client
+
+    _run(client.logout, _locate(options)[0])
+
+
+def _run(command: Callable[..., Awaitable[None]], *args: Any, is_server: bool = False) -> None:
+    """A signal cancels the command, so that children are stopped and sessions ended."""
+    import logging
+    import signal
+
+    import trio
+
+    from .._rpc.tasks import open_background
+    from .terminal import LogHandler
+
+    endings = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    received: list[int] = []
+
+    async def watch(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
+        # One that is ignored, as under nohup, stays so.
+        with trio.open_signal_receiver(
+            *(s for s in endings if signal.getsignal(s) != signal.SIG_IGN)
+        ) as signals:
+            task_status.started()
+            async for number in signals:
+                received.append(number)
+                scope.cancel()
+
+    async def main() -> None:
+        async with open_background() as nursery:
+            scope = trio.CancelScope()
+            await nursery.start(watch, scope)
+            with scope:
+                await command(*args)
+
+    if not logging.getLogger().handlers:  # A served file may have set up its own.
+        logging.getLogger().addHandler(LogHandler(tracebacks=is_server))
+    trio.run(main)
+    if received and not is_server:
+        sys.exit(128 + received[0])
+
+
+def run() -> None:
+    try:
+        with cli.make_context("trio-mcp", sys.argv[1:]) as context:
+            cli.invoke(context)
+    except click.exceptions.Exit as exit:
+        sys.exit(exit.exit_code)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        _fail(
+            f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'trio-mcp'} --help`.", 2
+        )
+    except OSError as error:
+        if error.errno != errno.EPIPE:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        from .terminal import discard
+
+        discard(sys.stdout.fileno())
+        sys.exit(141)
+    except (click.ClickException, McpError, ModuleNotFoundError) as error:
+        _fail(str(error))
+    except Exception as error:
+        _fail(repr(error))
+
+
+def _fail(message: str, status: int = 1) -> None:
+    click.echo(f"error: {printable(' '.join(message.split()))}", err=True)
+    sys.exit(status)

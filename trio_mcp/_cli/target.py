@@ -1,0 +1,202 @@
+"""From the command line's words to a server, a session with it, and its failures in one line."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import click
+
+from .._client.connect import open_mcp_session
+from .._client.session import Session
+from .._errors import ConnectionLost, HttpStatusError, McpError
+from .._protocol.events import LOG_LEVELS, LogLevel, LogMessage
+from .._protocol.revisions import REVISIONS
+from .._rpc.interfaces import Transport
+from .._text import _SECRET_NAME, excerpt, safe_url
+from .._transports.child import Stdio
+from .._wire.codec import PLAIN
+from .arguments import unknown
+from .questions import Questions
+from .terminal import Failure, say, show_status, status
+
+_HOW = "a URL, a command after --, or --config FILE and a name"
+_SHORTEST_SECRET = 8  # hiding "1" or "true" would garble everything
+
+
+@dataclass
+class Target:
+    """The options that say how to reach a server. `locate` comes before the other methods."""
+
+    command: Sequence[str] | None
+    config: str | None
+    header: Sequence[str] = ()
+    env: Sequence[str] = ()
+    timeout: float | None = None
+    protocol: str | None = None
+    trace: bool = False
+    root: Sequence[str] = ()
+    log_level: LogLevel = "warning"
+
+    def locate(self, words: Sequence[str]) -> list[str]:
+        """Take the URL or the name from the front of `words`, and return the rest."""
+        rest = list(words)
+        found: Any
+        try:
+            if self.protocol not in (None, *REVISIONS):
+                raise ValueError(f"--protocol takes one of {', '.join(REVISIONS)}.")
+            if self.log_level not in LOG_LEVELS:
+                raise ValueError(f"--log-level takes one of {', '.join(LOG_LEVELS)}.")
+            if self.command is not None:
+                if self.config or (rest and rest[0].startswith(("http://", "https://"))):
+                    raise click.UsageError(f"Give one server: {_HOW}.")
+                if not self.command:
+                    raise click.UsageError("Give the server's command after --.")
+                found, self._named = Stdio(*self.command), ""
+            elif self.config:
+                found = self._from_config(self.config, rest[0] if rest else None)
+                self._named = shlex.join(["--config", self.config, rest.pop(0)])
+            elif rest and "://" in rest[0].partition("=")[0]:
+                from .._transports.http.targets import Http
+
+                found = Http(rest.pop(0))
+                self._named = shlex.quote(safe_url(found.url))
+            else:
+                start = "It takes a URL that starts with http:// or https://" if rest else "It takes a URL"
+                raise click.UsageError(f"No server is named. {start}{_HOW.removeprefix('a URL')}.")
+            self.server = self._with_options(found)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        return rest
+
+    def _from_config(self, file: str, name: str | None) -> Transport:
+        from .._client.config import load_config
+
+        config = load_config(file)
+        names = [*config, *config.errors]
+        if name is None:
+            raise click.UsageError(f"Name one of the servers in {file}: {', '.join(names) or 'it has none'}.")
+        if name not in names:
+            raise unknown("server", name, names)
+        return config[name]
+
+    def _with_options(self, found: Any) -> Any:
+        if isinstance(found, Stdio):
+            if self.header:
+                raise ValueError("--header is for a URL; a command takes --env.")
+            env = found.env | dict(map(_variable, self.env))
+            self._remember(env.values(), [found.command, *found.args])
+            return Stdio(found.command, *found.args, env=env, cwd=found.cwd, on_stderr=self._relay)
+        if self.env:
+            raise ValueError("--env is for a command; a URL takes --header.")
+        headers = {
+            name.lower(): value for name, value in [*found.headers.items(), *map(_header, self.header)]
+        }
+        url = urlsplit(found.url)
+        in_url = [unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))]
+        self._remember(
+            [*in_url, *headers.values(), *(value.split(" ")[-1] for value in headers.values())], []
+        )
+        return type(found)(found.url, headers=headers)
+
+    def _remember(self, values: Iterable[str], argv: Sequence[str]) -> None:
+        words = [part for word in argv for part in word.split("=", 1)]
+        flagged = [
+            word for flag, word in pairwise(words) if flag.startswith("-") and _SECRET_NAME.search(flag)
+        ]
+        self._secrets = sorted(
+            {v for v in [*values, *flagged] if len(v) >= _SHORTEST_SECRET}, key=len, reverse=True
+        )
+
+    def hide(self, text: str) -> str:
+        """`text` without what we gave the server in confidence, which it may quote."""
+        for secret in self._secrets:
+            text = text.replace(secret, "...")
+        return text
+
+    def _relay(self, text: str) -> None:
+        say(text, end="")
+
+    @property
+    def url(self) -> str:
+        if isinstance(self.server, Stdio):
+            raise Failure("only a server at a URL has a login; a command takes its secrets by --env")
+        return str(self.server.url)
+
+    async def transport(self) -> Transport:
+        """With the stored login, unless the user gave credentials."""
+        server = self.server
+        if not (
+            isinstance(server, Stdio) or "authorization" in server.headers or urlsplit(server.url).username
+        ):
+            from .. import auth
+
+            with suppress(ModuleNotFoundError):
+                if await (store := auth.FileStore()).has_login(server.url):
+                    server.auth = auth.OAuth(store=store, interactive=False)
+        if self.trace:
+            from .trace import Trace
+
+            return Trace(server, self.hide)
+        return server  # type: ignore[no-any-return]
+
+    @asynccontextmanager
+    async def session(self, *, interactive: bool = True) -> AsyncIterator[Session]:
+        async with self.explained():
+            with status("Connecting..."):
+                async with open_mcp_session(
+                    await self.transport(),
+                    timeout=self.timeout,
+                    protocol_version=self.protocol,
+                    on_elicit=Questions().ask if interactive else None,
+                    on_log=_show_log if interactive else None,
+                    log_level=self.log_level,
+                    roots=self.root or None,
+                ) as session:
+                    show_status("")
+                    yield session
+
+    @asynccontextmanager
+    async def explained(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except McpError as error:
+            raise Failure(self.hide(self._describe(error))) from None
+
+    def _describe(self, error: McpError) -> str:
+        from ..auth import LoginRequired
+
+        if isinstance(error, ConnectionLost) and error.stderr.strip():
+            # All of its stderr is on the lines above.
+            return f"{error.args[0]}: {excerpt(error.stderr.strip().splitlines()[-1])}"
+        if isinstance(error, LoginRequired) or (isinstance(error, HttpStatusError) and error.status == 401):
+            remedy = f"run `trio-mcp login {self._named}`"
+            if "authorization" in self.server.headers:
+                remedy = f"check the Authorization header, or drop it and {remedy}"
+            return f"{error}; {remedy}"
+        return str(error)
+
+
+def _variable(setting: str) -> tuple[str, str]:
+    name, equals, value = setting.partition("=")
+    if not equals and name not in os.environ:
+        raise ValueError(
+            f"--env takes NAME=VALUE, or the name of a variable that is set; {name[:20]!r} is not."
+        )
+    return name, value if equals else os.environ[name]
+
+
+def _header(line: str) -> tuple[str, str]:
+    name, colon, value = line.partition(":")
+    if not colon:
+        raise ValueError("--header takes 'Name: value'.")
+    return name.strip(), value.strip()
+
+
+def _show_log(message: LogMessage) -> None:
+    text = message.data if isinstance(message.data, str) else PLAIN.encode(message.data).decode()
+    say(f"[{' '.join(filter(None, [message.level, message.logger]))}] {text}")

@@ -1,0 +1,134 @@
+"""All that the command writes. A server's text passes through here, and loses its control codes."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from .._protocol.events import Progress
+from .._text import excerpt, printable
+
+_BAR_WIDTH = 24
+_status = ""
+
+
+class Failure(click.ClickException):
+    """Ends the command with one line, and status 1."""
+
+
+def write(data: str | bytes) -> None:
+    """A line of text, or bytes as they are, to stdout."""
+    show_status("")
+    if isinstance(data, str):
+        data = (printable(data).removesuffix("\n") + "\n").encode(sys.stdout.encoding, "replace")
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def write_json(value: Any) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    is_safe = printable(text) == text and sys.stdout.encoding.lower() == "utf-8"
+    write(text if is_safe else json.dumps(value, indent=2))
+
+
+def write_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """For a terminal, a table. For a pipe, a line for each row, with tabs between its cells."""
+    if not sys.stdout.isatty():
+        for row in rows:
+            write("\t".join(" ".join(cell.split()) for cell in row))
+        return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=bool(columns))
+    for index, column in enumerate(columns or [""] * len(rows[0])):
+        table.add_column(column, style=None if index else "cyan", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console().print(table)
+
+
+def write_listing(title: str, rows: Sequence[Sequence[str]]) -> None:
+    """Rows of a name, its details and a description. A terminal never has a name cut: it is for copying."""
+    if not sys.stdout.isatty():
+        write_table((), rows)
+        return
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.text import Text
+
+    console = Console()
+    console.print(Text(title, "bold underline"))
+    for row in rows:
+        name, details, description = (printable(" ".join(cell.split())) for cell in row)
+        console.print(Text.assemble("  ", (name, "cyan"), " ", (details, "dim")), soft_wrap=True)
+        if description:
+            console.print(Padding.indent(Text(description), 6))
+    console.print()
+
+
+def say(text: str, end: str = "\n") -> None:
+    """To stderr, above the progress bar."""
+    status = _status
+    show_status("")
+    try:
+        sys.stderr.write(printable(text) + end)
+        sys.stderr.flush()
+    except BrokenPipeError:
+        discard(sys.stderr.fileno())
+    if (text + end).endswith("\n"):
+        show_status(status)
+
+
+def discard(descriptor: int) -> None:
+    """Once the reader has gone, keep later writes from failing, the flush at exit included."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def show_status(text: str) -> None:
+    """Replace the terminal's last line."""
+    global _status
+    if text != _status and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        _status = text
+        if text:
+            from rich.cells import set_cell_size
+
+            text = set_cell_size(printable(text), shutil.get_terminal_size().columns - 1).rstrip()
+        sys.stderr.write(f"\r\x1b[K{text}")
+        sys.stderr.flush()
+
+
+@contextmanager
+def status(text: str) -> Iterator[None]:
+    show_status(text)
+    try:
+        yield
+    finally:
+        show_status("")
+
+
+def show_progress(progress: Progress) -> None:
+    done = f"{progress.progress:g}"
+    if progress.total and progress.total > 0:
+        share = min(max(progress.progress / progress.total, 0), 1)
+        done = f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}"
+    show_status(f"{done} {excerpt(progress.message or '')}")
+
+
+class LogHandler(logging.Handler):
+    """Shows the library's warnings. Tracebacks are for the author of a server that we run."""
+
+    def __init__(self, *, tracebacks: bool) -> None:
+        super().__init__(logging.WARNING)
+        self._tracebacks = tracebacks
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record) if self._tracebacks else excerpt(record.getMessage(), 1000)
+        say(f"{record.levelname.lower()}: {text}")
