@@ -1,17 +1,17 @@
-"""Opening a group, cached definitions, and schema conversion.
+"""Drivers for groups, the registry and the model adapters. They run in the harness's own process."""
 
-python benchmarks/models.py
-"""
-
-import json
+import math
 import statistics
 import sys
 import time
+from functools import partial
 
 import trio
 
 from trio_mcp import ToolRegistry, open_mcp_group, open_mcp_session
-from trio_mcp.llm import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools
+from trio_mcp.llm import AnthropicTools
+
+from .processes import Failure
 
 # A server that takes almost no CPU to start. Its first argument is a delay; then it reads its tools.
 SERVER = """
@@ -52,7 +52,8 @@ def exploding(levels):
 
 
 def cyclic(size):
-    """Each definition refers to every one."""
+    """About `size` references, from each definition to every one."""
+    size = math.isqrt(size)
     every = record({f"p{n}": {"$ref": f"#/$defs/d{n}"} for n in range(size)})
     return {**every, "$defs": {f"d{n}": every for n in range(size)}}
 
@@ -68,49 +69,34 @@ async def registry_of(session, schemas):
     return registry
 
 
-async def opening():
-    print("Opening servers that take up to 2 s to start")
-    for delays in [[2.0], [(n + 1) / 10 for n in range(20)]]:
-        start = time.perf_counter()
-        async with open_mcp_group({f"s{delay}": server(delay) for delay in delays}, strict=True):
-            print(f"  {len(delays):2}: {time.perf_counter() - start:.2f} s")
-
-
-async def cached(session):
-    print("Definitions of 1,000 tools of 5 parameters (CPU time)")
-    registry = await registry_of(session, [flat(5)] * 1000)
-    strict = OpenAIChatTools(registry, strict=True)
-    for tools in [AnthropicTools(registry), strict, OpenAIResponsesTools(registry), GeminiTools(registry)]:
-        times = []
-        for _ in range(201):
-            start = time.process_time()
-            definitions = await tools.definitions()
-            times.append((time.process_time() - start) * 1000)
-        assert len(definitions) == 1000
-        name = type(tools).__name__ + (", strict" if tools is strict else "")
-        print(f"  {name:24} first {times[0]:4.0f} ms, then {statistics.median(times[1:]):.2f} ms (median)")
-
-
-async def conversion(session):
-    print("Converting one schema (CPU time, best of 5)")
-    for shape, sizes in [(flat, (100, 1000, 10_000)), (exploding, (10, 100, 1000)), (cyclic, (10, 30, 100))]:
-        for size in sizes:
-            registry = await registry_of(session, [schema := shape(size)])
-            times = []
-            for _ in range(5):
-                start = time.process_time()
-                [definition] = await AnthropicTools(registry).definitions()
-                times.append((time.process_time() - start) * 1000)
-            before, after = len(json.dumps(schema)) / 1000, len(json.dumps(definition)) / 1000
-            print(f"  {shape.__name__:9} {before:5.0f} kB -> {after:4.0f} kB: {min(times):6.1f} ms")
-
-
-async def main():
-    await opening()
+async def definition_times(schemas, make_adapter, *, reuse):
+    """The median milliseconds for the definitions: from one adapter, or from a new one each time."""
     async with open_mcp_session(server()) as session:
-        await cached(session)
-        await conversion(session)
+        registry, times = await registry_of(session, schemas), []
+        adapter = make_adapter(registry)
+        for _ in range(101 if reuse else 3):
+            start = time.perf_counter()
+            definitions = await (adapter if reuse else make_adapter(registry)).definitions()
+            times.append((time.perf_counter() - start) * 1000)
+    if len(definitions) != len(schemas):
+        raise Failure(f"{len(definitions)} definitions for {len(schemas)} tools")
+    return statistics.median(times)
 
 
-if __name__ == "__main__":
-    trio.run(main)
+def definitions(stack, *, size, adapter=AnthropicTools, reuse):
+    return lambda seconds: trio.run(partial(definition_times, [flat(5)] * size, adapter, reuse=reuse))
+
+
+def conversion(stack, *, shape, size):
+    return lambda seconds: trio.run(partial(definition_times, [shape(size)], AnthropicTools, reuse=False))
+
+
+def opening(stack, *, servers):
+    """The slowest of the servers takes 1 s to start."""
+
+    async def sample():
+        start = time.perf_counter()
+        async with open_mcp_group({f"s{n}": server((n + 1) / servers) for n in range(servers)}, strict=True):
+            return (time.perf_counter() - start) * 1000
+
+    return lambda seconds: trio.run(sample)

@@ -1,0 +1,143 @@
+"""What is timed, against whom, and the targets."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from trio_mcp.llm import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools
+
+from . import models
+from .drivers import client, command_line, importing, launch, memory, pipes, wrk
+
+PEERS = ["mcp", "fastmcp", "typescript"]
+EVERYONE = ["ours", *PEERS]
+HANDSHAKE = "2025-11-25"
+
+
+@dataclass
+class Case:
+    name: str
+    title: str
+    # Drivers by name. Beside ours and the peers: "free" is the near-free server, "baseline" is ours
+    # without the feature, and "tenth" is ours at a tenth of the size.
+    contestants: dict
+    # How many times better ours should be, by contestant. "best" is the best of the peers.
+    targets: dict = field(default_factory=dict)
+    unit: str = "calls/s"  # in any other unit, less is better
+    limit: float | None = None  # a target in that unit
+
+
+def each(names, driver, **options):
+    return {who: partial(driver, who, **options) for who in names}
+
+
+def headline():
+    for count, targets in (64, {"best": 2, "mcp": 10}), (1, {"best": 1}):
+        drivers = each([*EVERYONE, "free"], pipes, in_flight=count)
+        yield Case(f"server-stdio-{count}", f"Server, stdio, {count} in flight", drivers, targets)
+    for count, targets in (32, {"best": 4, "mcp": 3}), (1, {"best": 2}):
+        drivers = each([*EVERYONE, "free"], wrk, connections=count)
+        title = f"Server, HTTP, {count} connection{'s' * (count > 1)}"
+        yield Case(f"server-http-{count}", title, drivers, targets)
+    for label, count, targets in [
+        ("stdio", 64, {"best": 1.5, "mcp": 3}),
+        ("stdio", 1, {"best": 1}),
+        ("HTTP", 64, {"best": 2}),
+        ("HTTP", 1, {"best": 2}),
+    ]:
+        drivers = each(EVERYONE, client, server="free", transport=label.lower(), in_flight=count)
+        yield Case(f"client-{label.lower()}-{count}", f"Client, {label}, {count} in flight", drivers, targets)
+    yield Case("launch", "Launch to first reply", each(EVERYONE, launch), {"best": 1}, "ms")
+    yield Case("memory", "Server memory", each(EVERYONE, memory), {"best": 2}, "MB")
+
+
+def together():
+    for label in "stdio", "HTTP":
+        for count in 64, 1:
+            drivers = each(EVERYONE, client, transport=label.lower(), in_flight=count)
+            yield Case(f"both-{label.lower()}-{count}", f"{label}, {count} in flight", drivers)
+
+
+def pair(name, title, *, scaled=False, **options):
+    """Our client and server, beside those of the official Python SDK."""
+    drivers = each(["ours", "mcp"], client, **options)
+    if scaled:
+        drivers["tenth"] = partial(drivers["ours"], size=options["size"] // 10)
+    return Case(name, title, drivers, {"mcp": 2})
+
+
+def sizes(name, title, small, large, **options):
+    for size in small, large:
+        yield pair(f"{name}-{size}", title.format(f"{size:,}"), size=size, scaled=size == large, **options)
+
+
+def wide():
+    for transport, label in ("stdio", "Handshake, stdio"), ("http", "Handshake, HTTP"), ("sse", "HTTP+SSE"):
+        options = {"transport": transport, "version": HANDSHAKE, "in_flight": 32}
+        yield pair(f"handshake-{transport}", f"{label}, 32 in flight", **options)
+    options = {"job": "progress", "work": "progress", "transport": "http"}
+    yield from sizes("progress", "{} progress events, HTTP", 10, 10_000, **options)
+    for label in "stdio", "HTTP":
+        for work, way in ("upload", "argument"), ("download", "result"):
+            for size, amount in (1000, "1 KB"), (10**6, "1 MB"), (40 * 10**6, "40 MB"):
+                name = f"{work}-{label}-{amount}".lower().replace(" ", "")
+                options = {"work": work, "transport": label.lower(), "size": size, "scaled": size > 1000}
+                yield pair(name, f"{amount} {way}, {label}", **options)
+    yield from sizes("tree", "Structured result, tree of {}", 10, 10_000, job="structured", work="tree")
+    yield pair("chain", "Structured result, 50 deep", job="structured", work="chain", size=50, scaled=True)
+    for count in 64, 1:
+        yield pair(f"sync-{count}", f"Sync tool, {count} in flight", work="sync", in_flight=count)
+    yield from sizes("tools", "List {} tools", 10, 5000, job="list_tools", work="list_tools")
+    options = {"job": "list_templates", "work": "list_templates"}
+    yield from sizes("templates", "List {} templates", 10, 1000, **options)
+    yield from sizes("read", "Read by the last of {} templates", 10, 1000, job="read", work="read")
+    yield pair("elicit", "Elicitation", work="elicit")
+    yield pair("elicit-handshake", "Elicitation, handshake", work="elicit", version=HANDSHAKE)
+    yield pair("open-http", "Open, call and close, HTTP", job="reopen", transport="http")
+    yield pair("open-tls", "Open, call and close, TLS", job="reopen", transport="http", tls=True)
+    yield pair("open-memory", "Open, call and close, in-process", job="reopen", transport="memory")
+    yield pair("tls", "TLS, 32 in flight", transport="http", tls=True, in_flight=32)
+    for count in 64, 1:
+        yield pair(
+            f"inprocess-{count}", f"In-process, {count} in flight", transport="memory", in_flight=count
+        )
+    drivers = each(["ours", "mcp"], wrk, connections=32, transport="asgi")
+    yield Case("asgi", "Server under ASGI, 32 connections", drivers, {"mcp": 2})
+    yield Case("command", "The command's `--help`", each(["ours", "mcp"], command_line), {"mcp": 2}, "ms")
+
+
+def features():
+    plain = partial(wrk, "ours", connections=32)
+    drivers = {"ours": partial(plain, authorized=True), "baseline": plain}
+    yield Case("auth", "HTTP with a JWT already seen; baseline without", drivers, {"baseline": 0.85})
+    for count in 64, 1:
+        drivers = each(["ours", "fastmcp"], pipes, in_flight=count, bridged=True)
+        yield Case(f"bridge-{count}", f"Bridge, stdio to stdio, {count} in flight", drivers)
+    plain = partial(client, "ours", server="free", in_flight=64)
+    drivers = {"ours": partial(plain, job="adapter"), "baseline": plain}
+    yield Case("adapter", "An adapter's `execute`; baseline `call_tool`", drivers)
+    drivers = {"ours": partial(models.opening, servers=20), "baseline": partial(models.opening, servers=1)}
+    yield Case("group", "Open 20 servers; baseline the slowest alone", drivers, {"baseline": 0.8}, "ms")
+    for adapter in AnthropicTools, OpenAIChatTools, OpenAIResponsesTools, GeminiTools:
+        drivers = {"ours": partial(models.definitions, size=1000, adapter=adapter, reuse=True)}
+        title = f"1,000 cached definitions, `{adapter.__name__}`"
+        yield Case(
+            f"cached-{adapter.__name__.removesuffix('Tools').lower()}", title, drivers, unit="ms", limit=1
+        )
+    for name, title, driver, size in [
+        ("tools", "1,000 tools", partial(models.definitions, reuse=False), 1000),
+        ("flat", "a schema of 10,000 properties", partial(models.conversion, shape=models.flat), 10_000),
+        ("exploding", "1,000 doubling references", partial(models.conversion, shape=models.exploding), 1000),
+        ("cyclic", "10,000 cyclic references", partial(models.conversion, shape=models.cyclic), 10_000),
+    ]:
+        drivers = {"ours": partial(driver, size=size), "tenth": partial(driver, size=size // 10)}
+        yield Case(f"convert-{name}", f"Convert {title}", drivers, unit="ms")
+    for name, statement, limit in [
+        ("import", "import trio_mcp", 30),
+        ("import-client", "from trio_mcp import open_mcp_session", None),
+        ("import-server", "from trio_mcp import Server", None),
+    ]:
+        drivers = each(["ours"], importing, statement=statement)
+        yield Case(name, f"`{statement}`, after trio and msgspec", drivers, unit="ms", limit=limit)
+
+
+SECTIONS = {section.__name__: list(section()) for section in (headline, together, wide, features)}

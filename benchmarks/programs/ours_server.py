@@ -1,0 +1,77 @@
+"""A trio-mcp server, through public names and with default settings."""
+
+import json
+import sys
+from dataclasses import dataclass
+
+import shapes
+import trio
+
+import trio_mcp
+from trio_mcp import Context, Server
+
+
+@dataclass
+class Answer:
+    word: str
+
+
+async def progress(size: int, ctx: Context) -> str:
+    for step in range(size):
+        await ctx.progress(step + 1, size)
+    return "done"
+
+
+async def elicit(ctx: Context) -> str:
+    return (await ctx.elicit("Go on?", Answer)).word
+
+
+def build(work, size):
+    server = Server("bench")
+    if work == "list_tools":
+        for n in range(size):
+            server.tool(shapes.search, name=f"search_{n}")
+    elif work in ("list_templates", "read"):
+        for n in range(size):
+            server.resource(f"bench://shelf{n}/{{key}}", name=f"shelf{n}")(shapes.item)
+    else:
+        server.tool({"progress": progress, "elicit": elicit}.get(work) or getattr(shapes, work))
+    return server
+
+
+async def serve_http(server, spec):
+    options = {}
+    if "pem" in spec:
+        import ssl
+
+        options["ssl_context"] = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        options["ssl_context"].load_cert_chain(spec["pem"])
+    if "jwt" in spec:
+        from trio_mcp.auth import JwtVerifier, ResourceServer
+
+        options["auth"] = ResourceServer(verifier=JwtVerifier(**spec["jwt"]))
+    await trio_mcp.serve_http(server, port=spec["port"], **options)
+
+
+async def serve_asgi(server, spec):
+    from hypercorn.config import Config
+    from hypercorn.trio import serve
+
+    config = Config.from_mapping(bind=f"127.0.0.1:{spec['port']}", keep_alive_max_requests=sys.maxsize)
+    await serve(server.asgi_app(), config)
+
+
+async def serve_bridge(upstream):
+    async with trio_mcp.open_bridge(upstream) as server:
+        await trio_mcp.serve_stdio(server)
+
+
+if __name__ == "__main__":
+    spec = json.loads(sys.argv[1])
+    server = build(spec["work"], spec["size"])
+    if "upstream" in spec:
+        trio.run(serve_bridge, spec["upstream"])
+    elif spec["transport"] == "stdio":
+        server.run()
+    else:
+        trio.run(serve_asgi if spec["transport"] == "asgi" else serve_http, server, spec)
