@@ -14,8 +14,6 @@ import httpx
 import trio
 from joserfc import jwk, jws, jwt
 
-from trio_mcp._rpc.tasks import open_background
-
 
 def sha256(text):
     return urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
@@ -49,6 +47,7 @@ class Issuer:
         self.user = "ada"
         self.lifetime = 3600
         self.withheld = set()
+        self.limits_scopes = False  # To those that a client registered with, as the Python SDK's does.
         self.nonce = None
         self.metadata = {}
         self.clients = {}
@@ -76,6 +75,8 @@ class Issuer:
         self.logins.append(query)
         assert query["redirect_uri"] in self.clients[query["client_id"]]["redirect_uris"]
         assert query["code_challenge_method"] == "S256"
+        if self.limits_scopes:
+            assert set(query["scope"].split()) <= set(self.clients[query["client_id"]]["scope"].split())
         self.codes[code := secrets.token_hex(8)] = query
         answer = {"code": code, "state": query["state"], "iss": self.url}
         return str(httpx.URL(query["redirect_uri"]).copy_merge_params(answer))
@@ -89,7 +90,8 @@ class Issuer:
                 return httpx.Response(200, json={"keys": [key.as_dict(private=False) for key in self.keys]})
             case "/register":
                 self.clients[name := f"client-{secrets.token_hex(4)}"] = json.loads(request.content)
-                return httpx.Response(201, json=self.clients[name] | {"client_id": name})
+                limit = {} if self.limits_scopes else {"scope": None}
+                return httpx.Response(201, json=self.clients[name] | limit | {"client_id": name})
             case "/authorize":
                 return httpx.Response(302, headers={"location": self.approve(str(request.url))})
             case "/token":
@@ -141,6 +143,7 @@ class Issuer:
         self.issued.append(self.mint(form["resource"], scope=scope, client_id=form["client_id"], cnf=binding))
         self.refresh_tokens[refresh_token := f"refresh-{secrets.token_hex(8)}"] = grant
         tokens = {"access_token": self.issued[-1], "refresh_token": refresh_token, "scope": scope}
+        tokens["issued_token_type"] = form.get("requested_token_type")
         kind = "DPoP" if binding else "bearer"
         return httpx.Response(200, json=tokens | {"token_type": kind, "expires_in": self.lifetime})
 
@@ -171,9 +174,10 @@ async def serving(make_handler=Issuer):
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
     root = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
     handler = make_handler(root)
-    async with open_background() as nursery:
+    async with trio.open_nursery() as nursery:
         await nursery.start(trio.serve_listeners, partial(_answer, handler, root), listeners)
         yield handler
+        nursery.cancel_scope.cancel()
 
 
 async def browse(url):

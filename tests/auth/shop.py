@@ -10,7 +10,6 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from trio_mcp import Context, Server, serve_http
-from trio_mcp._rpc.tasks import open_background
 
 
 class Confirm(Struct):
@@ -46,7 +45,7 @@ class LateGuard:
 async def protected(make_guard, host="built-in", server=None):
     """The URL below which are /mcp and /sse. `make_guard` takes that of /mcp."""
     server, late, stop = server or make_server(), LateGuard(), trio.Event()
-    async with open_background() as nursery:
+    async with trio.open_nursery() as nursery:
         if host == "built-in":
             base = (await nursery.start(partial(serve_http, server, port=0, auth=late))).url.removesuffix(
                 "/mcp"
@@ -62,3 +61,4 @@ async def protected(make_guard, host="built-in", server=None):
             base = root + prefix
         late.guard = make_guard(f"{base}/mcp")
         yield base
+        nursery.cancel_scope.cancel()

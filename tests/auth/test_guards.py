@@ -22,6 +22,7 @@ FORBIDDEN = [
     "https://169.254.7.7",
     "https://[::1]",
     "https://[fd00::1]",
+    "https://[fec0::1]",
     "https://[::ffff:10.0.0.1]",
     "https://[64:ff9b::a00:1]",
     "https://inside.test",
@@ -140,7 +141,9 @@ async def test_a_grant_never_follows_a_redirect(world):
     assert moved["location"] not in world.visited()
 
 
-@pytest.mark.parametrize("other", ["https://other.test/mcp", "https://mcp.test/other"])
+@pytest.mark.parametrize(
+    "other", ["https://other.test/mcp", "https://mcp.test/other", "https://mcp.test/mcp?tenant=b"]
+)
 async def test_one_oauth_object_keeps_servers_apart(world, other):
     auth = world.oauth()
     await world.whoami(auth)

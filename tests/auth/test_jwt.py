@@ -29,6 +29,11 @@ async def test_a_good_token(world, verify, claims):
     assert (principal.scopes, principal.claims["team"]) == ({"a", "b"}, "red")
 
 
+@pytest.mark.parametrize("audience", ["HTTPS://MCP.test/mcp", f"{US}/"])
+async def test_an_audience_may_be_spelt_as_clients_spell_urls(world, verify, audience):
+    assert await verify(world.issuer.mint(audience))
+
+
 @pytest.mark.parametrize(
     "claims",
     [
@@ -38,6 +43,8 @@ async def test_a_good_token(world, verify, claims):
         {"aud": None},
         {"aud": []},
         {"aud": f"{US}/other"},
+        {"aud": f"{US}?tenant=b"},
+        {"aud": "https://mcp.test/MCP"},
         {"exp": None},
         {"exp": 1},
         {"exp": "9999999999"},

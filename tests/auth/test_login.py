@@ -66,6 +66,8 @@ async def test_a_server_without_resource_metadata_is_its_own_issuer():
     world.challenge = "Bearer"
     world.routes[world.metadata_url] = answer(404)
     assert await world.whoami(world.oauth()) == "ada"
+    [asked] = [it for it in world.requests if it.url.path == "/.well-known/oauth-authorization-server"]
+    assert asked.headers["mcp-protocol-version"] == "2025-03-26"
 
 
 async def test_an_outage_is_not_taken_for_missing_metadata(world):
@@ -182,6 +184,7 @@ async def test_which_scopes_are_asked_for(world, challenged, own, asked):
     world.challenge += f', scope="{challenged}"'
     await world.whoami(world.oauth(scopes=own))
     assert world.issuer.logins[0]["scope"] == asked
+    assert world.issuer.logins[0]["prompt"] == "consent"  # Or OpenID Connect ignores offline_access.
 
 
 async def test_step_up_keeps_earlier_scopes_and_the_client(world):
@@ -189,6 +192,42 @@ async def test_step_up_keeps_earlier_scopes_and_the_client(world):
         await session.call_tool("needs", {"scopes": "write"})
     assert [login["scope"] for login in world.issuer.logins] == ["read", "read write"]
     assert len(world.issuer.clients) == 1
+
+
+async def test_a_client_registers_for_the_scopes_that_it_asks_for(world):
+    world.issuer.limits_scopes = True
+    async with world.session(world.oauth(scopes="read")) as session:
+        await session.call_tool("needs", {"scopes": "write"})
+    assert [client["scope"] for client in world.issuer.clients.values()] == ["read", "read write"]
+
+
+async def test_a_step_up_that_the_user_denies_is_not_put_to_them_again_at_once(world, autojump_clock):
+    def authorize(url):
+        return world.issuer.approve(url) + ("&error=access_denied" if "admin" in url else "")
+
+    async with world.session(world.oauth(authorize=authorize)) as session:
+        for pause, logins in (0, 2), (1, 2), (60, 3):
+            await trio.sleep(pause)
+            with pytest.raises(AuthError, match=r"access_denied|not granted"):
+                await session.call_tool("needs", {"scopes": "admin"})
+            assert len(world.issuer.logins) == logins
+        await session.call_tool("needs", {"scopes": "write"})
+
+
+async def test_a_scope_is_asked_for_again_after_a_narrower_login(world):
+    async with world.session(auth := world.oauth()) as session:
+        await session.call_tool("needs", {"scopes": "write"})
+        await auth.login(world.url, http_client=world.client)
+        await session.call_tool("needs", {"scopes": "write"})
+
+
+async def test_an_explicit_login_reaches_the_server_as_a_session_would(world, caplog):
+    caplog.set_level(logging.DEBUG)
+    world.challenge += ', scope="read"'
+    world.routes[f"{world.url}?key=hush"] = answer(307, headers={"location": f"{world.url}/"})
+    await world.oauth().login(f"{world.url}?key=hush", http_client=world.client)
+    assert world.issuer.logins[0]["scope"] == "read"
+    assert "hush" not in caplog.text
 
 
 async def test_parallel_calls_each_get_their_scope(world):
@@ -360,6 +399,7 @@ async def test_a_token_that_would_break_out_of_its_header_is_refused_unquoted(wo
         ({"client_metadata_url": "https://app.test"}, "with a path"),
         ({"redirect_uri": "https://app.test/back"}, "authorize="),
         ({"redirect_uri": "http://app.test/back", "authorize": print}, "loopback"),
+        ({"redirect_uri": "app://back", "authorize": print}, "https"),
     ],
 )
 def test_bad_options(options, cause):

@@ -2,9 +2,11 @@
 
 import httpx
 import pytest
+import trio
 from joserfc import jwk, jwt
 
 from tests.auth.issuer import Issuer, new_key
+from trio_mcp import Http, open_mcp_group
 from trio_mcp.auth import AuthError, ClientCredentials, EnterpriseAuth, FileStore, JwtBearer, OAuth
 
 ISSUER = "https://login.test"
@@ -87,6 +89,27 @@ async def test_the_id_token_goes_to_the_identity_provider_only(world):
     assert (exchange["subject_token"], exchange["audience"]) == ("id-token", ISSUER)
     assert grant["assertion"] == provider.issued[0]
     assert "id-token" not in grant.values()
+
+
+async def test_nothing_but_an_identity_assertion_is_passed_on(world):
+    provider = Issuer("https://idp.test")
+    world.routes[f"{provider.url}/.well-known/oauth-authorization-server"] = provider
+    world.routes[f"{provider.url}/token"] = lambda request: httpx.Response(200, json={"access_token": "own"})
+    with pytest.raises(AuthError, match="no identity assertion"):
+        await world.whoami(EnterpriseAuth("id", idp_issuer=provider.url, idp_client_id="app", issuer=ISSUER))
+    assert not world.issuer.grants
+
+
+@pytest.mark.parametrize("user", [False, True])
+async def test_a_group_outlasts_an_outage_of_the_issuer_but_opens_no_second_tab(world, autojump_clock, user):
+    world.issuer.clients["job"] = {"client_secret": "hush"}
+    world.routes[f"{ISSUER}/token"] = lambda request: httpx.Response(503)
+    auth = world.oauth() if user else ClientCredentials(issuer=ISSUER, client_id="job", client_secret="hush")
+    async with open_mcp_group({"a": Http(world.url, auth=auth, http_client=world.client)}) as group:
+        assert "HTTP 503" in str(group.failures["a"])
+        world.routes.clear()
+        await trio.sleep(10)
+        assert list(group.sessions) == ([] if user else ["a"])
 
 
 async def test_dpop_with_nonces_across_a_restart_and_a_refresh(world, tmp_path):

@@ -1,19 +1,21 @@
 """Keeping a login alive, across tasks, runs and processes, and the file that holds it."""
 
 import json
+import math
 import os
 import stat
 import subprocess
 import sys
 import time
+from functools import partial
 
 import httpx
 import pytest
 import trio
 
-from tests.auth.issuer import serving
+from tests.auth.issuer import Issuer, serving
 from tests.auth.world import World
-from trio_mcp.auth import AuthError, FileStore, OAuth
+from trio_mcp.auth import AuthError, FileStore, LoginRequired, MemoryStore, OAuth
 
 
 @pytest.fixture
@@ -56,6 +58,83 @@ async def test_a_cancelled_caller_does_not_lose_the_rotated_token(world, store):
             await session.call_tool("whoami")
     assert scope.cancelled_caught
     assert [(await store.load(world.url)).refresh_token] == list(world.issuer.refresh_tokens)
+
+
+@pytest.mark.parametrize(("delay", "rotated"), [(2, True), (math.inf, False)])
+async def test_a_slow_refresh_holds_up_cancellation_only_briefly(world, autojump_clock, delay, rotated):
+    store = MemoryStore()
+    await world.whoami(auth := world.oauth(store=store))
+    before = await store.load(world.url)
+    with trio.move_on_after(1):
+        async with world.session(auth) as session:
+            world.revoke()
+            world.issuer.before_token_reply = partial(trio.sleep, delay)
+            await session.call_tool("whoami")
+    assert trio.current_time() <= 6
+    assert (await store.load(world.url) != before) == rotated
+
+
+@pytest.mark.parametrize("expires", [True, False])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        {"status_code": 400, "json": {"detail": "Invalid refresh token"}},
+        {"status_code": 401, "json": {"error": {"message": "Expired"}}},
+        {"status_code": 403, "json": {"error": "Forbidden"}},
+        {"status_code": 400, "html": "<p>Bad request"},
+    ],
+)
+async def test_an_odd_refusal_of_a_refresh_neither_blocks_a_login_nor_costs_one(
+    world, store, age, refusal, expires
+):
+    async def refuse_refreshes(request):
+        return httpx.Response(**refusal) if b"refresh" in request.content else await world.issuer(request)
+
+    await world.whoami(world.oauth(store=store))
+    for interactive in False, True:
+        age(4000) if expires else world.revoke()
+        world.routes["https://login.test/token"] = refuse_refreshes
+        if not interactive:
+            with pytest.raises(LoginRequired):
+                await world.whoami(OAuth(store=store, interactive=False))
+            world.routes.clear()
+        assert await world.whoami(world.oauth(store=store, interactive=interactive)) == "ada"
+    assert len(world.issuer.logins) == 2
+
+
+async def test_an_expired_login_follows_a_token_endpoint_or_an_issuer_that_has_moved(world, store, age):
+    def gone(request):
+        raise httpx.ConnectError("no such host")
+
+    await world.whoami(world.oauth(store=store))
+    age(4000)
+    world.issuer.metadata["token_endpoint"] = "https://login.test/token?v=2"
+    world.routes["https://login.test/token"] = gone
+    assert await world.whoami(OAuth(store=store, interactive=False)) == "ada"
+    age(4000)
+    world.routes["https://login.test/token?v=2"] = gone
+    world.issuer = Issuer("https://new.test")
+    world.metadata["authorization_servers"] = [world.issuer.url]
+    assert await world.whoami(world.oauth(store=store)) == "ada"
+
+
+async def test_a_login_that_is_given_up_costs_no_refresh_token(world, store):
+    await world.whoami(world.oauth(store=store))
+    world.routes[world.url] = lambda request: httpx.Response(401)
+    with pytest.raises(AuthError, match="state"):
+        await world.whoami(world.oauth(store=store, authorize=lambda url: ""))
+    world.routes.clear()
+    world.revoke()
+    assert await world.whoami(OAuth(store=store, interactive=False)) == "ada"
+
+
+async def test_a_clock_that_is_set_back_burns_no_token(world, store, age):
+    await world.whoami(first := world.oauth(store=store))
+    age(-60)
+    for auth in world.oauth(store=store), first:
+        world.revoke()
+        await world.whoami(auth)
+    assert (len(world.issuer.logins), world.issuer.count("refresh_token")) == (1, 2)
 
 
 async def test_a_refused_refresh_token_leads_to_a_login_as_the_same_client(world):
@@ -193,7 +272,7 @@ async def test_forgetting_one_login(store):
     assert not store.path.parent.exists()
     for world in map(World, ["https://a.test/mcp", "https://b.test/mcp"]):
         await world.whoami(world.oauth(store=store))
-    assert await store.forget("HTTPS://A.test:443/mcp/?key=1")
+    assert await store.forget("HTTPS://A.test:443/mcp/")
     assert [await store.has_login(f"https://{name}.test/mcp") for name in "ab"] == [False, True]
 
 

@@ -1,6 +1,7 @@
 """A protected server, end to end: on both hosts, in both eras, and on HTTP+SSE."""
 
 import logging
+import re
 from functools import partial
 
 import httpx
@@ -12,7 +13,6 @@ from tests.auth.issuer import browse, serving
 from tests.auth.shop import make_server, protected
 from trio_mcp import Context, Http, HttpStatusError, InputRequired, Principal, Sse, open_mcp_session
 from trio_mcp.auth import ClientCredentials, OAuth, ResourceServer, StaticTokens
-from trio_mcp.auth._challenges import parse_challenges
 from trio_mcp.types import ElicitResult
 
 TOKENS = {
@@ -53,7 +53,7 @@ class Bearer(httpx.Auth):
 
 @pytest.fixture
 async def http():
-    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=30) as client:
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as client:
         yield client
 
 
@@ -75,7 +75,9 @@ async def call(http, base, token, tool, **params):
 
 
 def challenge_of(response):
-    return parse_challenges(response.headers["www-authenticate"])["bearer"]
+    scheme, parameters = response.headers["www-authenticate"].split(" ", 1)
+    assert scheme == "Bearer"
+    return dict(re.findall(r'(\w+)="([^"]*)"', parameters))
 
 
 @pytest.mark.parametrize("host", ["built-in", "asgi", "mounted"])
@@ -297,11 +299,12 @@ async def test_a_broad_scope_implies_narrow_ones():
 
 async def test_a_token_for_another_server_is_refused(http):
     async with serving() as issuer, protected(partial(ResourceServer, issuer=issuer.url)) as base:
-        for audience, status in (f"{base}/mcp", 200), (f"{base}/other", 401):
+        for audience, status in (f"{base}/mcp", 200), (f"{base}/other", 401), (f"{base}/sse", 401):
             assert (await call(http, base, issuer.mint(audience), "whoami")).status_code == status
 
 
 async def slow(token):
+    trio.lowlevel.current_clock().jump(30)
     await trio.sleep_forever()
 
 
@@ -318,10 +321,8 @@ async def by_name(token):
     ("verifier", "status"),
     [(by_name, 200), (lambda token: None, 401), (broken, 503), (slow, 503), (lambda token: True, 503)],
 )
-async def test_only_a_principal_from_the_users_verifier_gets_in(
-    host, verifier, status, http, caplog, monkeypatch
-):
-    monkeypatch.setattr("trio_mcp.auth._resource._VERIFY_TIMEOUT", 0.01)
+@pytest.mark.usefixtures("mock_clock")
+async def test_only_a_principal_from_the_users_verifier_gets_in(host, verifier, status, http, caplog):
     caplog.set_level(logging.DEBUG)
     async with protected(partial(ResourceServer, verifier=verifier), host) as base:
         response = await call(http, base, "hush", "restock")
@@ -336,6 +337,7 @@ async def test_only_a_principal_from_the_users_verifier_gets_in(
         (ResourceServer, "pass one issuer"),
         (partial(ResourceServer, issuer="https://login.test"), "needs the url"),
         (partial(ResourceServer, "shop.test/mcp", issuer="https://login.test"), "http or https URL"),
+        (partial(static, None, scopes="offline_access"), "offline_access"),
         (partial(StaticTokens, {"": "ada"}), "the token of 'ada'"),
         (partial(StaticTokens, {None: "ada"}), "the token of 'ada'"),
     ],

@@ -1,8 +1,10 @@
 """Which URLs are the same, and which of them a server's metadata may send us to."""
 
+import hashlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from enum import IntEnum
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
 
@@ -41,6 +43,13 @@ def canonical(url: str) -> str:
     return origin(parsed) + parsed.raw_path.decode().partition("?")[0].rstrip("/")
 
 
+@lru_cache(1024)
+def login_key(url: str) -> str:
+    """What the login for `url` is kept under. A query may choose a tenant, and may hold a secret."""
+    query = parse_url(url).query
+    return canonical(url) + (f"?{hashlib.sha256(query).hexdigest()[:16]}" if query else "")
+
+
 class Reach(IntEnum):
     """A server may name addresses of its own kind, and of the kinds before it."""
 
@@ -52,6 +61,8 @@ class Reach(IntEnum):
 
 def _reach(address: Address) -> Reach:
     if isinstance(address, IPv6Address):
+        if address.is_site_local:  # `is_global` takes these for public.
+            return Reach.PRIVATE
         embedded = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
         address = address.ipv4_mapped or address.sixtofour or embedded or address
     if address.is_loopback or address.is_unspecified:

@@ -1,10 +1,11 @@
 """From a server's URL to its authorization server: RFC 9728, RFC 8414 and OpenID Connect Discovery."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from msgspec import Struct
 
+from .._protocol.headers import VERSION_HEADER
 from ._addresses import canonical, origin, parse_url, shown
 from ._errors import AuthError
 from ._web import Web
@@ -31,6 +32,11 @@ class IssuerMetadata(Struct):
     authorization_response_iss_parameter_supported: bool = False
     client_id_metadata_document_supported: bool = False
 
+    def require_token_endpoint(self) -> str:
+        if self.token_endpoint is None:
+            raise AuthError(f"the metadata of {shown(self.issuer)} names no token endpoint")
+        return self.token_endpoint
+
 
 def same_issuer(one: str, other: str) -> bool:
     """A final slash does not change where an issuer's metadata is, and deployments differ on it."""
@@ -53,7 +59,8 @@ async def discover(
         if issuer:
             return ResourceMetadata(url), await require_issuer(web, issuer)
         # Revision 2025-03-26 has no resource metadata: the server is its own issuer, with fixed paths.
-        return ResourceMetadata(url), await _find_issuer(web, root) or IssuerMetadata(
+        found = await _find_issuer(web, root, {VERSION_HEADER: "2025-03-26"})
+        return ResourceMetadata(url), found or IssuerMetadata(
             root, f"{root}/token", f"{root}/authorize", f"{root}/register", None, [], ["S256"]
         )
     # Or a server could have us fetch, and hand over, a token for another.
@@ -76,14 +83,14 @@ async def require_issuer(web: Web, issuer: str) -> IssuerMetadata:
     return metadata
 
 
-async def _find_issuer(web: Web, issuer: str) -> IssuerMetadata | None:
+async def _find_issuer(web: Web, issuer: str, headers: Mapping[str, str] = {}) -> IssuerMetadata | None:
     root, path = _split(canonical(issuer))
     places = [
         f"{root}/.well-known/oauth-authorization-server{path}",
         f"{root}/.well-known/openid-configuration{path}",
         f"{root}{path}/.well-known/openid-configuration",
     ]
-    metadata = await _first(web, places, IssuerMetadata)
+    metadata = await _first(web, places, IssuerMetadata, headers)
     if metadata and not same_issuer(metadata.issuer, issuer):
         raise AuthError(f"the metadata of {shown(issuer)} is for another issuer, {shown(metadata.issuer)}")
     return metadata
@@ -94,13 +101,13 @@ def _split(url: str) -> tuple[str, str]:
     return root, url.removeprefix(root)
 
 
-async def _first(web: Web, places: Iterable[str], type: type[T]) -> T | None:
+async def _first(web: Web, places: Iterable[str], type: type[T], headers: Mapping[str, str] = {}) -> T | None:
     """The first document found. An outage is an error: taken for absence, it would change the issuer."""
     failure = None
     for place in dict.fromkeys(places):
-        reply = await web.get(place)
+        reply = await web.get(place, headers)
         if reply.is_transient:
-            failure = AuthError(f"{shown(place)} answered HTTP {reply.status}")
+            failure = AuthError(f"{shown(place)} answered HTTP {reply.status}", transient=True)
         elif reply.status == 200 and reply.body.lstrip().startswith(b"{"):  # Many sites give any path a page.
             try:
                 return reply.parse(type, "metadata")

@@ -7,11 +7,15 @@ from .._text import excerpt
 
 
 class AuthError(TransportError):
-    """No token that the server accepts could be had. `code` is OAuth's name for the cause, if it gave one."""
+    """No token that the server accepts could be had. `code` is OAuth's name for the cause, if it gave one.
 
-    def __init__(self, message: str, *, code: str | None = None) -> None:
+    `transient` says that the cause is an outage, and that trying again would trouble no user.
+    """
+
+    def __init__(self, message: str, *, code: str | None = None, transient: bool = False) -> None:
         super().__init__(message)
         self.code = code
+        self.transient = transient
 
 
 class LoginRequired(AuthError):

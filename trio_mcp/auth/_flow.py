@@ -1,11 +1,12 @@
 """What all flows share: putting a token on requests, and getting another when it is refused."""
 
 import copy
+import logging
 import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
 import httpx
@@ -13,19 +14,23 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .._rpc.tasks import open_background
 from .._rpc.timer import untimed
-from ._addresses import AddressGuard, canonical, origin, parse_url, shown
+from ._addresses import AddressGuard, canonical, login_key, origin, parse_url, shown
 from ._challenges import parse_challenges, words
 from ._discovery import IssuerMetadata, ResourceMetadata, discover, same_issuer
 from ._errors import AuthError, LoginRequired, explain
 from ._signing import dpop_proof, new_dpop_key
 from ._store import Client, Login, TokenStore
 from ._tokens import exchange
-from ._web import TIMEOUT, Web
+from ._web import TIMEOUT, Web, open_web
+
+logger = logging.getLogger("trio_mcp.auth")
 
 _MAX_RENEWALS = 3  # For one request: a refresh, a login and a step-up.
 _MAX_SENDS = 8
 _REST = 60
+_GRACE = 5  # A session has 10 s to close.
 
 
 class Challenge(Struct, frozen=True):
@@ -62,21 +67,46 @@ class Site:
         self.origin = origin(parse_url(key))
         self.lock = trio.Lock()
         self.login: Login | None = None
+        self.stored: Login | None = None  # Another than `login` only if that could not be saved.
         self.renew_at = -math.inf  # The store has not been read yet.
         self.nonce: str | None = None
         self.failure: AuthError | None = None
-        self.asked: frozenset[str] | None = None  # The scopes that this flow last asked a user for.
-        self.rests_until = -math.inf
+        self.asked: Login | None = None  # The last that this flow got, and did not find in the store.
+        self.rests_until = self.hung_until = -math.inf
+        self.denied: tuple[tuple[str, ...], float] = (), -math.inf  # Scopes not to ask for, and until when.
 
     def use(self, login: Login | None) -> None:
         self.login = login
-        self.renew_at = _renew_at(login)
+        self.renew_at = math.inf  # The server will say when.
+        if login and login.refresh_token and login.expires_at is not None:
+            self.renew_at = login.expires_at - min(30, (login.expires_at - login.issued_at) / 10)
 
+    def was_withheld(self, scopes: tuple[str, ...]) -> bool:
+        """Whether asking for `scopes` would only repeat a request that did not get them."""
+        if self.denied[0] == scopes and trio.current_time() < self.denied[1]:
+            return True
+        return all(login and set(scopes) <= set(login.scopes) for login in (self.asked, self.login))
 
-def _renew_at(login: Login | None) -> float:
-    if login is None or login.refresh_token is None or login.expires_at is None:
-        return math.inf  # The server will say when.
-    return login.expires_at - min(30, (login.expires_at - login.issued_at) / 10)
+    @asynccontextmanager
+    async def finishing(self) -> AsyncIterator[None]:
+        """Gives the block some seconds more when it is cancelled, unless that has just been in vain."""
+        scope = trio.CancelScope(shield=True)
+
+        async def notice_cancellation() -> None:
+            try:
+                await trio.sleep_forever()
+            finally:
+                scope.deadline = trio.current_time() + (
+                    _GRACE if trio.current_time() > self.hung_until else 0
+                )
+
+        async with open_background() as nursery:
+            nursery.start_soon(notice_cancellation)
+            with scope:
+                yield
+            if scope.cancelled_caught:
+                self.hung_until = trio.current_time() + TIMEOUT
+                await trio.lowlevel.checkpoint()
 
 
 class Errand(Struct):
@@ -113,7 +143,6 @@ class Flow(httpx.Auth, ABC):
         self._allowed = words(allow_hosts)
         self._trusted: list[str] = []
         self._sites: dict[str, Site] = {}
-        self._targets: dict[str, Site] = {}
         if issuer is not None:
             self._trust(issuer)
 
@@ -125,7 +154,7 @@ class Flow(httpx.Auth, ABC):
             raise ValueError(str(error)) from None
 
     @abstractmethod
-    async def _grant(self, web: Web, site: Site, draft: Login, metadata: IssuerMetadata) -> Login:
+    async def _grant(self, web: Web, draft: Login, metadata: IssuerMetadata) -> Login:
         """Fill in the client and the tokens of `draft`."""
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
@@ -174,13 +203,8 @@ class Flow(httpx.Auth, ABC):
                 raise
 
     def _site(self, target: str) -> Site:
-        site = self._targets.get(target)
-        if site is None:
-            if len(self._targets) >= 1024:
-                self._targets.clear()
-            key = canonical(target)
-            site = self._targets[target] = self._sites.setdefault(key, Site(key))
-        return site
+        key = login_key(target)
+        return self._sites.get(key) or self._sites.setdefault(key, Site(key))
 
     async def _renew(self, errand: Errand, refused: Login | None, challenge: Challenge | None) -> None:
         """One task does the work. Those that waited for it share its login, or its failure."""
@@ -212,10 +236,13 @@ class Flow(httpx.Auth, ABC):
             try:
                 async with self._open_web(errand) as web:
                     await self._refresh(errand, web, login)
-            except AuthError:
-                if time.time() >= (login.expires_at or 0):
+            except AuthError as error:
+                if not error.transient:
                     raise
-                site.renew_at = login.expires_at or 0
+            if _same_token(login, site.login):
+                # The server's refusal then leads to its metadata, which may show that the issuer has moved.
+                expires_at = login.expires_at or 0
+                site.renew_at = expires_at if time.time() < expires_at else math.inf
 
     async def _recover(self, errand: Errand, refused: Login | None, challenge: Challenge) -> None:
         site = errand.site
@@ -228,17 +255,21 @@ class Flow(httpx.Auth, ABC):
             self._check_may_grant(errand, challenge)
         async with self._open_web(errand, challenge.peer) as web:
             resource, metadata = await self._discover(web, site, challenge)
-            moved = login and not same_issuer(login.issuer, metadata.issuer)
-            if login and can_refresh and not moved and await self._refresh(errand, web, login):
-                return
+            if login and can_refresh and same_issuer(login.issuer, metadata.issuer):
+                await self._refresh(
+                    errand, web, replace(login, token_endpoint=metadata.require_token_endpoint())
+                )
+                if _may_answer(site.login, login, challenge):
+                    return
             self._check_may_grant(errand, challenge)
             await self._log_in(web, site, challenge, resource, metadata)
             errand.granted = True
 
     def _check_may_grant(self, errand: Errand, challenge: Challenge) -> None:
         site = errand.site
-        asked_before = challenge.is_step_up and site.asked is not None and site.asked >= set(challenge.scopes)
-        if asked_before or trio.current_time() < site.rests_until:
+        if (
+            challenge.is_step_up and site.was_withheld(challenge.scopes)
+        ) or trio.current_time() < site.rests_until:
             raise _refusal(site, challenge, site.login)
 
     async def _discover(
@@ -248,90 +279,96 @@ class Flow(httpx.Auth, ABC):
         known = site.login.issuer if site.login else None
         # A client id that the user gave means something only to the issuer that first took it.
         issuer = self._issuer or (known if self._client_id else None)
-        return await discover(web, site.key, challenge.parameters.get("resource_metadata"), issuer, known)
+        named = challenge.parameters.get("resource_metadata")
+        return await discover(web, canonical(site.key), named, issuer, known)
 
     async def _log_in(
         self, web: Web, site: Site, challenge: Challenge, resource: ResourceMetadata, metadata: IssuerMetadata
     ) -> None:
-        if metadata.token_endpoint is None:
-            raise AuthError(f"the metadata of {shown(metadata.issuer)} names no token endpoint")
         old = site.login if site.login and same_issuer(site.login.issuer, metadata.issuer) else None
         wanted = self._scopes + challenge.scopes or resource.scopes_supported
         bound = self._dpop or challenge.only_dpop or resource.dpop_bound_access_tokens_required
         draft = Login(
             resource=resource.resource,
             issuer=metadata.issuer,
-            token_endpoint=metadata.token_endpoint,
+            token_endpoint=metadata.require_token_endpoint(),
             client=old.client if old else Client(""),
             scopes=words([*(old.scopes if old else ()), *wanted]),
             dpop_key=new_dpop_key() if bound or (old and old.dpop_key) else None,
         )
-        if old and old.client.redirect_uri and not challenge.is_step_up:
-            # An issuer that has forgotten our registration says so only to the browser. So the dead
-            # login goes now, and if this attempt fails, the next one registers afresh.
+        if old and old.client.redirect_uri:
+            # An issuer that has forgotten our registration says so only to the browser. So if this
+            # attempt fails, the next one registers afresh.
             async with self._store.lock(site.key):
-                if _same_token(old, await self._store.load(site.key)):
-                    await self._keep(site, None)
-        login = await self._grant(web, site, draft, metadata)
-        site.asked = frozenset(login.scopes)
+                await self._reload(site)
+                if site.login and _same_token(old, site.login):
+                    await self._keep(site, _unregistered(site.login))
+        try:
+            login = site.asked = await self._grant(web, draft, metadata)
+        except AuthError as error:
+            if error.code in ("access_denied", "invalid_scope"):
+                site.denied = challenge.scopes, trio.current_time() + _REST
+            raise
         site.use(login)
-        async with self._store.lock(site.key):
+        async with site.finishing(), self._store.lock(site.key):
             await self._keep(site, login)
 
-    async def _refresh(self, errand: Errand, web: Web, stale: Login) -> bool:
-        """Whether there is a new token. A refresh token that the issuer refuses is dropped."""
+    async def _refresh(self, errand: Errand, web: Web, stale: Login) -> None:
+        """Replace the token of `stale`, unless the issuer refuses. Raises for an outage, or for the store."""
         site = errand.site
         async with self._store.lock(site.key):
             await self._reload(site)
             login = site.login
-            if login and not _same_token(login, stale) and time.time() < site.renew_at:
-                return True
             if login is None or login.refresh_token is None:
-                return False
-            errand.refreshed = True
+                return
             grant = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
-            # Once the request is out, the old token may be spent.
-            with trio.move_on_after(2 * TIMEOUT, shield=True):
+            if _same_token(login, stale):
+                login = replace(login, token_endpoint=stale.token_endpoint)
+            elif time.time() < site.renew_at:
+                return  # Another process has been here.
+            async with site.finishing():  # Once the request is out, the old token may be spent.
                 try:
-                    renewed = await exchange(web, login, grant)
+                    login = await exchange(web, login, grant)
+                    errand.refreshed = True
                 except AuthError as error:
-                    if error.code in (None, "temporarily_unavailable", "server_error"):
+                    logger.warning("Cannot refresh the login for %s: %s", shown(site.key), error)
+                    if error.transient:
                         raise
-                    unknown = error.code == "invalid_client" and login.client.redirect_uri
-                    await self._keep(site, None if unknown else replace(login, refresh_token=None))
-                    return False
-                await self._keep(site, renewed)
-                return True
-        raise AuthError(f"could not refresh and store the login for {shown(site.key)} in {2 * TIMEOUT} s")
+                    if error.code not in ("invalid_grant", "invalid_client"):
+                        return  # It may be a gateway's word, and the token still good.
+                    login = replace(login, refresh_token=None)
+                    if error.code == "invalid_client":
+                        login = _unregistered(login)
+                await self._keep(site, login)
 
     async def _reload(self, site: Site) -> None:
         stored = await self._store.load(site.key)
-        if stored and not (
-            self._client_id in (None, stored.client.id)
+        if not _same_token(site.login, site.stored) and _same_token(stored, site.stored):
+            site.use(site.login)  # It is newer, and could not be saved.
+            return
+        site.stored = stored
+        is_ours = (
+            stored
+            and self._client_id in (None, stored.client.id)
             and same_issuer(self._issuer or stored.issuer, stored.issuer)
-        ):
-            stored = None
-        if not (
-            stored and site.login and site.login.issued_at > stored.issued_at
-        ):  # Ours could not be saved.
-            site.use(stored)
+        )
+        site.use(stored if is_ours else None)
 
-    async def _keep(self, site: Site, login: Login | None) -> None:
+    async def _keep(self, site: Site, login: Login) -> None:
         site.use(login)
         await self._store.save(site.key, login)
+        site.stored = login
 
-    @asynccontextmanager
-    async def _open_web(self, errand: Errand, peer: str | None = None) -> AsyncIterator[Web]:
-        guard = AddressGuard(errand.site.key, self._allowed, self._trusted, peer)
-        async with AsyncExitStack() as stack:
-            yield Web(errand.client or await stack.enter_async_context(httpx.AsyncClient()), guard.check)
+    def _open_web(self, errand: Errand, peer: str | None = None) -> AbstractAsyncContextManager[Web]:
+        return open_web(errand.client, AddressGuard(errand.site.key, self._allowed, self._trusted, peer))
 
 
-def _same_token(login: Login, other: Login | None) -> bool:
-    return other is not None and (login.access_token, login.issued_at) == (
-        other.access_token,
-        other.issued_at,
-    )
+def _unregistered(login: Login) -> Login:
+    return replace(login, client=replace(login.client, redirect_uri=None))
+
+
+def _same_token(one: Login | None, other: Login | None) -> bool:
+    return (one and (one.access_token, one.issued_at)) == (other and (other.access_token, other.issued_at))
 
 
 def _may_answer(login: Login | None, refused: Login | None, challenge: Challenge) -> bool:

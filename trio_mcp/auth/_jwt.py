@@ -2,13 +2,13 @@
 
 import logging
 import math
+import re
 import time
 from collections.abc import Collection, Mapping
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
-import httpx
 import trio
 from joserfc import jwk, jws, jwt
 from joserfc.errors import InvalidClaimError, JoseError
@@ -20,7 +20,7 @@ from ._addresses import AddressGuard, parse_url, shown
 from ._challenges import words
 from ._discovery import require_issuer
 from ._errors import AuthError
-from ._web import Web
+from ._web import Web, open_web
 
 logger = logging.getLogger("trio_mcp.auth")
 
@@ -39,6 +39,12 @@ _BAD_INPUT = (JoseError, ValueError, TypeError, LookupError, RecursionError)
 
 class _KeySet(Struct):
     keys: list[dict[str, Any]]
+
+
+def _fold(audience: str) -> str:
+    """Clients differ on the case of a URL's scheme and host, and on its final slash."""
+    url = re.fullmatch(r"(?i)(https?://[^/?#]*)(.*?)/?", audience)
+    return url[1].lower() + url[2] if url else audience
 
 
 class JwtVerifier:
@@ -71,6 +77,7 @@ class JwtVerifier:
         if not algorithms or not set(algorithms) <= set(ALGORITHMS):
             raise ValueError(f"algorithms must be a list of some of {', '.join(ALGORITHMS)}")
         self.issuer = issuer
+        self._audiences = set(map(_fold, audiences))
         self._leeway = leeway
         self._http_client = http_client
         # Issuers add header fields of their own, and whole certificates.
@@ -80,7 +87,7 @@ class JwtVerifier:
             now=lambda: int(time.time()),
             leeway=leeway,
             iss={"essential": True, "value": issuer},
-            aud={"essential": True, "values": [*audiences]},
+            aud={"essential": True},
             exp={"essential": True},
         )
         self._seen: dict[str, tuple[Principal, float]] = {}
@@ -136,6 +143,9 @@ class JwtVerifier:
         return None
 
     def _principal(self, claims: dict[str, Any]) -> Principal:
+        named = [claims["aud"]] if isinstance(claims["aud"], str) else claims["aud"]
+        if self._audiences.isdisjoint(map(_fold, named)):
+            raise InvalidClaimError("aud")
         if "cnf" in claims:  # It is bound to a key, so holding it proves nothing.
             raise InvalidClaimError("cnf")
         client_id = claims.get("client_id") or claims.get("azp") or claims.get("cid") or claims.get("appid")
@@ -182,13 +192,8 @@ class JwtVerifier:
             logger.warning("cannot get the keys of %s: %s", shown(self.issuer), failure)
 
     async def _download(self) -> list[dict[str, Any]]:
-        async with AsyncExitStack() as stack:
-            # Loading certificates takes a while.
-            client = self._http_client or await stack.enter_async_context(
-                await trio.to_thread.run_sync(httpx.AsyncClient)
-            )
-            guard = AddressGuard(self._jwks_url or self.issuer, remedy="name the keys' URL in jwks=")
-            web = Web(client, guard.check)
+        guard = AddressGuard(self._jwks_url or self.issuer, remedy="name the keys' URL in jwks=")
+        async with open_web(self._http_client, guard) as web:
             url = self._jwks_url or await self._locate_keys(web)
             reply = await web.get(url)
         if reply.status != 200:

@@ -10,7 +10,7 @@ from .._rpc.tasks import call_back
 from ._addresses import shown
 from ._discovery import IssuerMetadata, require_issuer
 from ._errors import AuthError
-from ._flow import Flow, Site
+from ._flow import Flow
 from ._signing import Signer
 from ._store import Client, Login, MemoryStore
 from ._tokens import auth_method, exchange, request_tokens
@@ -67,7 +67,7 @@ class _Machine(Flow):
     async def _evidence(self, web: Web, draft: Login) -> dict[str, str]:
         """The fields of the token request that are particular to this grant."""
 
-    async def _grant(self, web: Web, site: Site, draft: Login, metadata: IssuerMetadata) -> Login:
+    async def _grant(self, web: Web, draft: Login, metadata: IssuerMetadata) -> Login:
         draft = replace(draft, client=_client(self._client_id, self._client_secret, metadata))
         grant = await self._evidence(web, draft) | {"scope": " ".join(draft.scopes)}
         return replace(await exchange(web, draft, grant, self._signer), refresh_token=None)
@@ -139,12 +139,10 @@ class EnterpriseAuth(_Machine):
 
     async def _evidence(self, web: Web, draft: Login) -> dict[str, str]:
         provider = await require_issuer(web, self._idp_issuer)
-        if provider.token_endpoint is None:
-            raise AuthError(f"the metadata of {shown(provider.issuer)} names no token endpoint")
         at_provider = Login(
             resource=draft.resource,
             issuer=provider.issuer,
-            token_endpoint=provider.token_endpoint,
+            token_endpoint=provider.require_token_endpoint(),
             client=_client(*self._idp_client, provider),
         )
         grant = {
@@ -156,4 +154,6 @@ class EnterpriseAuth(_Machine):
             "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
         }
         tokens = await request_tokens(web, at_provider, grant)
+        if tokens.issued_token_type != _ID_JAG:  # Any other token is good at the provider itself.
+            raise AuthError(f"{shown(provider.issuer)} issued no identity assertion (ID-JAG)")
         return {"grant_type": _JWT_BEARER, "assertion": tokens.access_token}

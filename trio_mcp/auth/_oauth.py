@@ -10,8 +10,12 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .._errors import TransportError
+from .._rpc.limits import Limits
 from .._rpc.tasks import call_back
-from ._addresses import parse_url, shown
+from .._transports.http.client_sender import POST, Sender
+from .._transports.http.targets import Http
+from ._addresses import shown
 from ._challenges import words
 from ._discovery import IssuerMetadata
 from ._errors import AuthError, LoginRequired, explain
@@ -20,7 +24,7 @@ from ._loopback import catch_redirect, listen, open_system_browser, parse_redire
 from ._signing import digest
 from ._store import Client, Login, MemoryStore, TokenStore
 from ._tokens import auth_method, check_reply, exchange
-from ._web import Web
+from ._web import TIMEOUT, Web
 
 _LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 
@@ -29,13 +33,14 @@ class _Registration(Struct):
     client_id: str
     client_secret: str | None = None
     token_endpoint_auth_method: str | None = None
+    scope: str | list[str] | None = None
 
 
 class OAuth(Flow):
     """Logs a user in when a server asks for it: `Http(url, auth=OAuth())`.
 
     The login takes no time from the call's timeout, and cancelling the call cancels it. A refresh that
-    has begun is finished first, within a bound, so that no token is lost. Failures raise `AuthError`.
+    has begun gets 5 s more to finish, so that no token is lost. Failures raise `AuthError`.
 
     Args:
         store: Where logins are kept. By default in memory; `FileStore()` keeps them between runs.
@@ -89,7 +94,7 @@ class OAuth(Flow):
         self._redirect_uri = redirect_uri or f"http://127.0.0.1:{8765 if authorize else 0}/callback"
         back = urlsplit(self._redirect_uri)
         is_loopback = back.scheme == "http" and back.hostname in _LOOPBACK_HOSTS
-        if not is_loopback and (authorize is None or back.scheme == "http"):
+        if not is_loopback and (authorize is None or back.scheme != "https"):
             raise ValueError("redirect_uri must be http on loopback, or else https and given with authorize=")
         self._reuses_port = redirect_uri is None and authorize is None
         self._interactive = interactive
@@ -114,13 +119,12 @@ class OAuth(Flow):
         site = self._site(url)
         async with site.lock, self._open_web(Errand(site, http_client)) as web:
             await self._reload(site)  # A damaged store must fail before the user is troubled.
-            ping = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
-            accept = {"accept": "application/json, text/event-stream"}
             await web.vet(site.key)
-            challenge = Challenge.of((await web.send("POST", parse_url(url), accept, json=ping)).headers)
+            challenge = await _provoke(Http(url, http_client=web.client))
             fresh = Site(site.key)
             await self._log_in(web, fresh, challenge, *await self._discover(web, fresh, challenge))
             site.use(fresh.login)
+            site.stored = site.asked = fresh.login
 
     def _check_may_grant(self, errand: Errand, challenge: Challenge) -> None:
         if errand.background or not self._interactive:
@@ -129,25 +133,27 @@ class OAuth(Flow):
             raise LoginRequired(f"{shown(errand.site.key)} needs {need}", code=challenge.error)
         super()._check_may_grant(errand, challenge)
 
-    async def _grant(self, web: Web, site: Site, draft: Login, metadata: IssuerMetadata) -> Login:
+    async def _grant(self, web: Web, draft: Login, metadata: IssuerMetadata) -> Login:
         if metadata.authorization_endpoint is None or "S256" not in metadata.code_challenge_methods_supported:
             raise AuthError(f"{shown(draft.issuer)} offers no authorization endpoint with PKCE (S256)")
         page = await web.vet(metadata.authorization_endpoint)
         await web.vet(draft.token_endpoint)
         # With no other scope, asking for this one would forfeit the issuer's defaults.
         offline = ["offline_access"] if draft.scopes and "offline_access" in metadata.scopes_supported else []
+        scopes = words([*draft.scopes, *offline])
         verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
         async with AsyncExitStack() as stack:
             listener, redirect_uri = None, self._redirect_uri
             if self._authorize is None:
                 listener, redirect_uri = await self._listen(draft.client)
                 stack.push_async_callback(listener.aclose)
-            draft = replace(draft, client=await self._identify(web, draft, metadata, redirect_uri))
+            draft = replace(draft, client=await self._identify(web, draft, metadata, redirect_uri, scopes))
             query = {
                 "response_type": "code",
                 "client_id": draft.client.id,
                 "redirect_uri": redirect_uri,
-                "scope": " ".join(words([*draft.scopes, *offline])),
+                "scope": " ".join(scopes),
+                "prompt": "consent" if "offline_access" in scopes else "",  # OpenID Connect demands it.
                 "resource": draft.resource,
                 "state": state,
                 "code_challenge": digest(verifier),
@@ -156,7 +162,13 @@ class OAuth(Flow):
             url = str(page.copy_merge_params({name: value for name, value in query.items() if value}))
             answer = await self._ask_user(listener, url, state)
         grant = {"grant_type": "authorization_code", "code": _code(answer, metadata)}
-        return await exchange(web, draft, grant | {"redirect_uri": redirect_uri, "code_verifier": verifier})
+        try:
+            return await exchange(
+                web, draft, grant | {"redirect_uri": redirect_uri, "code_verifier": verifier}
+            )
+        except AuthError as error:
+            error.transient = False  # Another try would open another tab.
+            raise
 
     async def _listen(self, client: Client) -> tuple[trio.SocketListener, str]:
         # Many issuers match the port too, so a registration lasts only as long as its port is free.
@@ -168,7 +180,9 @@ class OAuth(Flow):
         except OSError as error:
             raise AuthError(f"cannot listen at {self._redirect_uri}: {error}") from error
 
-    async def _identify(self, web: Web, draft: Login, metadata: IssuerMetadata, redirect_uri: str) -> Client:
+    async def _identify(
+        self, web: Web, draft: Login, metadata: IssuerMetadata, redirect_uri: str, scopes: tuple[str, ...]
+    ) -> Client:
         supported = metadata.token_endpoint_auth_methods_supported
         if self._client_id:
             return Client(
@@ -176,19 +190,33 @@ class OAuth(Flow):
             )
         if self._client_metadata_url and metadata.client_id_metadata_document_supported:
             return Client(self._client_metadata_url)
-        if draft.client.redirect_uri == redirect_uri:
+        if draft.client.redirect_uri == redirect_uri and set(scopes) <= set(
+            words(draft.client.scope or scopes)
+        ):
             return draft.client
         if metadata.registration_endpoint is None:
             raise AuthError(
                 f"{shown(draft.issuer)} does not register clients: pass a client_id that it knows"
             )
         method = auth_method(bool(supported) and "none" not in supported, supported)
-        fields = {"token_endpoint_auth_method": method, **self._registration, "redirect_uris": [redirect_uri]}
+        # Some issuers grant a client only the scopes that it registered with.
+        fields: dict[str, Any] = {"scope": " ".join(scopes)} if scopes else {}
+        fields |= {
+            "token_endpoint_auth_method": method,
+            **self._registration,
+            "redirect_uris": [redirect_uri],
+        }
         reply = await web.send("POST", await web.vet(metadata.registration_endpoint), json=fields)
         check_reply(reply, "the client's registration")
         given = reply.parse(_Registration, "registration")
         method = given.token_endpoint_auth_method or auth_method(bool(given.client_secret), supported)
-        return Client(given.client_id, given.client_secret, method, redirect_uri)
+        return Client(
+            given.client_id,
+            given.client_secret,
+            method,
+            redirect_uri,
+            " ".join(words(given.scope or "")) or None,
+        )
 
     async def _ask_user(self, listener: trio.SocketListener | None, url: str, state: str) -> dict[str, str]:
         with trio.move_on_after(self._grant_timeout):
@@ -200,6 +228,19 @@ class OAuth(Flow):
                 raise AuthError("the redirect's state is not that of this login")
             return answer
         raise AuthError(f"the login at {shown(url)} was not finished in {self._grant_timeout:g} s")
+
+
+async def _provoke(target: Http) -> Challenge:
+    """What the server says to a stranger."""
+    sender = Sender(target, Limits())
+    with trio.move_on_after(TIMEOUT):
+        try:
+            reply = await sender.send("POST", sender.url, POST, b'{"jsonrpc":"2.0","id":0,"method":"ping"}')
+        except TransportError as error:
+            raise AuthError(str(error), transient=True) from error
+        await reply.aclose()
+        return Challenge.of(reply.response.headers)
+    raise AuthError(f"no answer from {shown(target.url)} in {TIMEOUT} s", transient=True)
 
 
 def _code(answer: dict[str, str], metadata: IssuerMetadata) -> str:

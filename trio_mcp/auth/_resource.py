@@ -83,15 +83,15 @@ class ResourceServer:
                 raise ValueError(f"{name!r} must be an http or https URL, without query or fragment")
         if self._issuers and not url:
             raise ValueError("issuer needs the url that clients know this server by")
-        if verifier is None:
-            if len(self._issuers) != 1:
-                raise ValueError("pass one issuer, whose JWTs to accept, or a verifier")
-            from . import JwtVerifier
-
-            verifier = JwtVerifier(issuer=self._issuers[0], audience=self._urls)
-        self._verify = verifier
-        self._recall: Callable[[str], Principal | None] = getattr(verifier, "recall", lambda token: None)
+        self._verifier = self._sse_verifier = (
+            self._default_verifier(self._urls[:1]) if verifier is None else verifier
+        )
+        if verifier is None:  # Behind a proxy, that URL may be another server's: its tokens open only it.
+            self._sse_verifier = self._default_verifier(self._urls)
+        self._verifier_at = lru_cache(64)(self._choose_verifier)
         self._scopes = frozenset(words(scopes))
+        if "offline_access" in self._scopes:
+            raise ValueError("offline_access is between a client and its issuer: leave it out of scopes")
         self._implies = {broad: words(narrow) for broad, narrow in (implies or {}).items()}
         self._widened = lru_cache(1024)(self._widen)
 
@@ -112,7 +112,8 @@ class ResourceServer:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise self._refusal(request, 401, None, "This server needs a bearer token", self._scopes)
-        principal = self._recall(token) or await self._ask_verifier(token.strip())
+        verifier, recall = self._verifier_at(request.path)
+        principal = recall(token) or await self._ask(verifier, token.strip())
         if principal is None:
             reason = "The token is invalid or has expired"
             raise self._refusal(request, 401, "invalid_token", reason, self._scopes)
@@ -128,12 +129,24 @@ class ResourceServer:
             reason = f"The token lacks these scopes: {' '.join(sorted(needed.difference(principal.scopes)))}"
             raise self._refusal(request, 403, "insufficient_scope", reason, needed)
 
-    async def _ask_verifier(self, token: str) -> Principal | None:
+    def _default_verifier(self, audiences: list[str]) -> Verifier:
+        if len(self._issuers) != 1:
+            raise ValueError("pass one issuer, whose JWTs to accept, or a verifier")
+        from . import JwtVerifier
+
+        return JwtVerifier(issuer=self._issuers[0], audience=audiences)
+
+    def _choose_verifier(self, path: str) -> tuple[Verifier, Callable[[str], Principal | None]]:
+        is_sse = self._resource_at(path.rstrip("/")) in self._urls[1:]
+        verifier = self._sse_verifier if is_sse else self._verifier
+        return verifier, getattr(verifier, "recall", lambda token: None)
+
+    async def _ask(self, verifier: Verifier, token: str) -> Principal | None:
         if len(token) > _MAX_TOKEN or not _TOKEN.fullmatch(token):
             return None
         try:
             with trio.fail_after(_VERIFY_TIMEOUT):
-                principal: object = await call_back(self._verify, token)
+                principal: object = await call_back(verifier, token)
             if principal is None:
                 return None
             if not isinstance(principal, Principal):

@@ -17,7 +17,7 @@ import trio
 from msgspec import Struct
 
 from .._wire.codec import PLAIN
-from ._addresses import canonical
+from ._addresses import login_key
 from ._errors import AuthError
 
 FORMAT_VERSION = 1
@@ -25,12 +25,17 @@ _LOCK_WAIT = 90
 
 
 class Client(Struct, frozen=True, omit_defaults=True):
-    """Who we are to one authorization server. `redirect_uri` is set if we registered there ourselves."""
+    """Who we are to one authorization server.
+
+    `redirect_uri` is set if we registered there ourselves, and may use that registration for another
+    login. `scope` is what it is limited to.
+    """
 
     id: str
     secret: str | None = None
     auth_method: str | None = None
     redirect_uri: str | None = None
+    scope: str | None = None
 
     def __repr__(self) -> str:
         return f"Client({self.id!r})"
@@ -60,7 +65,7 @@ class TokenStore(ABC):
 
     @abstractmethod
     async def load(self, key: str) -> Login | None:
-        """The login under `key`, which is a server's URL in canonical form."""
+        """The login under `key`, which is a server's URL in canonical form, its query hashed."""
 
     @abstractmethod
     async def save(self, key: str, login: Login | None) -> None:
@@ -72,14 +77,14 @@ class TokenStore(ABC):
 
     async def has_login(self, url: str) -> bool:
         """Whether a login is stored for the server at `url`. It may have expired or been revoked."""
-        return await self.load(canonical(url)) is not None
+        return await self.load(login_key(url)) is not None
 
     async def forget(self, url: str) -> bool:
         """Remove the login for the server at `url`, and say whether there was one. Nothing is revoked."""
         if not await self.has_login(url):
             return False
-        async with self.lock(canonical(url)):
-            await self.save(canonical(url), None)
+        async with self.lock(login_key(url)):
+            await self.save(login_key(url), None)
         return True
 
 

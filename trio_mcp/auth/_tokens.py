@@ -31,6 +31,7 @@ class Tokens(Struct):
     token_type: str = "Bearer"
     refresh_token: str | None = None
     expires_in: float | str | None = None
+    issued_token_type: str | None = None
 
     def __repr__(self) -> str:
         return "Tokens(...)"
@@ -53,7 +54,8 @@ def check_reply(reply: Answer, what: str, secrets: Iterable[str] = ()) -> None:
         reasons = explain(refusal.error, refusal.error_description, secrets)
         raise AuthError(
             f"{shown(reply.url)} refused {what} with HTTP {reply.status}{reasons}",
-            code="temporarily_unavailable" if reply.is_transient else refusal.error,
+            code=refusal.error,
+            transient=reply.is_transient or refusal.error in ("temporarily_unavailable", "server_error"),
         )
 
 

@@ -1,7 +1,8 @@
 """Requests to metadata and token endpoints: guarded, and bounded in size and time."""
 
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
 import httpx
@@ -12,7 +13,7 @@ from .._errors import ProtocolError
 from .._protocol.lenient import read
 from .._transports.http.client_reply import Reply, failure
 from .._transports.http.targets import library_of
-from ._addresses import parse_url, shown
+from ._addresses import AddressGuard, parse_url, shown
 from ._errors import AuthError
 
 T = TypeVar("T")
@@ -42,23 +43,23 @@ class Answer(Struct):
 class Web:
     """Sends through `client`, of httpx or httpx2, without its credentials, headers and cookies."""
 
-    def __init__(self, client: Any, check: Callable[[httpx.URL], Awaitable[None]]) -> None:
-        self._client = client
-        self._check = check
+    def __init__(self, client: Any, guard: AddressGuard) -> None:
+        self.client = client
+        self._guard = guard
         self._library = sys.modules[library_of(client, "AsyncClient") or "httpx"]
 
     async def vet(self, url: str) -> httpx.URL:
         """Raises `AuthError` for a URL that must not be visited."""
         parsed = parse_url(url)
         with trio.move_on_after(TIMEOUT):
-            await self._check(parsed)
+            await self._guard.check(parsed)
             return parsed
-        raise AuthError(f"could not look up {shown(url)} in {TIMEOUT} s")
+        raise AuthError(f"could not look up {shown(url)} in {TIMEOUT} s", transient=True)
 
-    async def get(self, url: str) -> Answer:
+    async def get(self, url: str, headers: Mapping[str, str] = {}) -> Answer:
         """Follows redirects, each of them vetted."""
         for _ in range(_MAX_REDIRECTS + 1):
-            reply = await self.send("GET", await self.vet(url))
+            reply = await self.send("GET", await self.vet(url), headers)
             if reply.status not in (301, 302, 303, 307, 308) or "location" not in reply.headers:
                 return reply
             try:
@@ -76,15 +77,24 @@ class Web:
         request.extensions["timeout"] = httpx.Timeout(None).as_dict()
         with trio.move_on_after(TIMEOUT):
             try:
-                response = await self._client.send(request, auth=None, follow_redirects=False, stream=True)
+                response = await self.client.send(request, auth=None, follow_redirects=False, stream=True)
                 reply = Reply(request, response)
                 try:
                     body = await reply.read(MAX_BODY)
                 finally:
                     await reply.aclose()
             except Exception as error:
-                raise AuthError(str(failure(request, error))) from error
+                raise AuthError(str(failure(request, error)), transient=True) from error
             if len(body) > MAX_BODY:
                 raise AuthError(f"{shown(url)} answered with more than {MAX_BODY} bytes")
             return Answer(str(url), reply.status, response.headers, body)
-        raise AuthError(f"no answer from {shown(url)} in {TIMEOUT} s")
+        raise AuthError(f"no answer from {shown(url)} in {TIMEOUT} s", transient=True)
+
+
+@asynccontextmanager
+async def open_web(client: Any, guard: AddressGuard) -> AsyncIterator[Web]:
+    """On `client` or, if that is None, on one that lasts for the block."""
+    async with AsyncExitStack() as stack:
+        if client is None:  # Loading certificates takes a while.
+            client = await stack.enter_async_context(await trio.to_thread.run_sync(httpx.AsyncClient))
+        yield Web(client, guard)
