@@ -11,9 +11,12 @@ from trio_mcp import (
     ConnectionLost,
     HttpStatusError,
     RequestTimeout,
+    ToolError,
+    ToolRegistry,
     TransportError,
     load_config,
     open_mcp_group,
+    open_mcp_session,
 )
 from trio_mcp.auth import AuthError
 
@@ -158,3 +161,27 @@ async def test_from_a_file_to_real_children(tmp_path):
     with pytest.raises(ConfigError, match="UNSET"):
         async with open_mcp_group(config, strict=True):
             pytest.fail("entered")
+
+
+async def test_tools_that_the_file_switches_off_are_not_offered(tmp_path):
+    script = """
+from trio_mcp import Server
+server = Server("s")
+for name in "read", "read_keys", "erase":
+    server.tool(name=name)(lambda: None)
+server.run()
+"""
+    child = {"command": sys.executable, "args": ["-c", script]}
+    servers = {
+        "a": child | {"disabledTools": ["erase"], "excludeTools": ["*_keys"]},
+        "b": child | {"includeTools": ["read*"], "disabledTools": ["read"]},
+        "c": child | {"tools": ["erase"]},
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    config = load_config(tmp_path / "mcp.json")
+    async with open_mcp_group({**config}, open_timeout=60) as group:
+        offered = await ToolRegistry(group, patience=60).list_tools()
+        assert [tool.name for tool in offered] == ["a__read", "b__read_keys", "c__erase"]
+    async with open_mcp_session(config["a"]) as session:
+        with pytest.raises(ToolError, match="no tool named 'erase'"):
+            await ToolRegistry(session).call_tool("erase")

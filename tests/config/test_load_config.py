@@ -72,6 +72,7 @@ SAME = {
     "number": CLEAN.replace('"80"', "80"),
     "nulls": CLEAN.replace('"sse",', '"sse", "headers": null,').replace('"PORT"', '"GONE": null, "PORT"'),
     "whole command": CLEAN.replace('"npx", "args": ["-y", "server", "/café"]', '"npx -y server \\"/café\\""'),
+    "all tools": CLEAN.replace('"command"', '"tools": "*", "disabledTools": [], "command"'),
     "unknown fields": CLEAN.replace('"command"', '"autoApprove": [], "disabled": false, "command"'),
     "disabled": {
         "mcpServers": {**SERVERS, "a": {"disabled": True, "url": "${UNSET}"}, "b": {"enabled": False}}
@@ -98,6 +99,9 @@ def test_a_file_as_users_save_it_reads_like_the_clean_one(save, form):
         ({"command": "x", "envFile": "missing.env"}, "missing.env"),
         ({"command": "x", "sandboxEnabled": True}, "sandboxEnabled"),
         ({"command": "C:\tools\node.exe"}, "backslash"),
+        ({"command": "x", "args": ["--dir=D:\temp"]}, "backslash"),
+        ({"command": ".\bin\run"}, "backslash"),
+        ({"command": "x", "disabledTools": "erase"}, "$.disabledTools"),
         ({"command": "x", "url": "https://s3cret"}, 'either a "command" or a "url"'),
         ({"comand": "x"}, 'either a "command" or a "url"'),
         ({"type": "stdio"}, 'no "command"'),
@@ -137,6 +141,8 @@ def test_a_bad_entry_is_named_and_costs_only_itself(save, caplog, entry, cause):
         ('{"servers": {\n"a": {"command": "s3cret" "args": []}}}', "line 2"),
         ('{"servers": {"a": {"command": "s3cret"', "end of file"),
         ('{"servers": {“a”: {}}}', "curly quotation mark"),
+        ('{"servers": {"a”: {"command": "x"}}}', "curly quotation mark"),
+        ('{"servers": {"a": {\n"command": "x”\n}}}', "curly quotation mark"),
         ('{"servers": {"a":\n{"command": "C:\\Users\\s3cret"}}}', "backslash must be written twice: line 2"),
         (CLEAN.encode("cp1252"), "line 3 is not valid UTF-8"),
         pytest.param("[" * 100_000, "nested too deep", id="deep"),
@@ -182,6 +188,15 @@ def test_a_project_file_is_read_against_its_project(save, tmp_path, name):
     assert Path(config["a"].cwd) == tmp_path
     assert Path(config["b"].command) == Path.home() / "bin" / "my server"
     assert Path(config["b"].cwd) == tmp_path / "sub"
+
+
+def test_an_env_file_is_read_like_the_config_file(save):
+    path = save({"servers": {"a": {"command": "x", "envFile": ".env"}}})
+    save("A=café\r\n".encode("utf-16"), ".env")
+    assert load_config(path)["a"].env == {"A": "café"}
+    save("A=café".encode("cp1252"), ".env")
+    with pytest.raises(ConfigError, match=r"line 1 is not valid UTF-8; save \.env as UTF-8"):
+        load_config(path)
 
 
 def test_claude_codes_own_file_adds_the_current_projects_servers(save, tmp_path, monkeypatch):

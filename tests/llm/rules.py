@@ -146,6 +146,7 @@ def anthropic_messages(messages):
                     need(len(part["source"]["data"]) <= 5 * 2**20, "image exceeds 5 MB")
         for block in blocks:
             need("parsed_output" not in block, "extra inputs")
+            need(block.get("text") != "", "text blocks must not be empty")
             need(block["type"] != "thinking" or block.get("signature"), "thinking needs its signature")
         waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
     need(not waiting, "each tool_use needs its result next")

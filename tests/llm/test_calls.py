@@ -1,9 +1,11 @@
 import json
 
+import httpx
 import pytest
 import trio
 import trio.testing
 
+from tests.auth.world import World
 from tests.llm import rules
 from tests.llm.fakes import FakeServer, offering, text, tool
 from tests.llm.providers import APIS
@@ -144,6 +146,50 @@ async def test_approval_sees_what_will_be_sent_before_anything_runs(api):
     assert "did not allow" in json.dumps(messages) and "Not on a Friday." in json.dumps(messages)
 
 
+@pytest.mark.parametrize("answer", ["n", (False, "Not today."), 1])
+async def test_only_true_approves(api, answer):
+    server = FakeServer("t")
+    async with offering(api.adapter, server) as tools:
+        with pytest.raises(TypeError, match="True or False"):
+            await tools.execute(api.call("t", {}), approve=lambda call: answer)
+    assert server.calls == []
+
+
+async def test_a_key_in_a_servers_url_does_not_reach_the_provider(api):
+    world = World("https://mcp.test/s/hush/mcp")
+    async with world.session(world.oauth()) as session:
+        tools = api.adapter(ToolRegistry(session))
+        await tools.definitions()
+        world.routes[world.url] = lambda request: httpx.Response(502)
+        message, is_error = api.read(await tools.execute(api.call("whoami", {})))
+    assert is_error and "https://mcp.test" in message and "502" in message
+    assert "hush" not in message
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("responses", {"call_id": "a", "name": "t", "arguments": "", "status": "in_progress"}),
+        ("gemini", {"name": "t", "will_continue": True}),
+    ],
+)
+async def test_a_call_that_is_still_being_written_does_not_run(name, call):
+    api, server = APIS[name], FakeServer("t")
+    async with offering(api.adapter, server) as tools:
+        assert api.read(await tools.execute(call))[1]
+    assert server.calls == []
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("anthropic", "server_tool_use"), ("responses", "custom_tool_call")]
+)
+async def test_another_kind_of_call_does_not_reach_our_tool_of_that_name(name, kind):
+    api = APIS[name]
+    async with offering(api.adapter, FakeServer("web_search")) as tools:
+        with pytest.raises(TypeError, match="expected"):
+            await tools.execute(api.call("web_search", {}) | {"type": kind})
+
+
 @pytest.mark.parametrize("name", ["anthropic", "chat", "responses"])
 async def test_a_call_that_was_cut_off_does_not_run(name):
     api, server, messages = APIS[name], FakeServer("t"), []
@@ -158,6 +204,14 @@ async def test_a_call_that_was_cut_off_does_not_run(name):
         await run_tool_loop(tools, scripted(reply, api.reply("")), messages)
     assert server.calls == [("t", {"n": 1})]
     assert "cut off" in json.dumps(messages)
+
+
+async def test_an_empty_text_block_is_not_sent_back():
+    api, messages = APIS["anthropic"], []
+    reply = {"content": [text(""), api.call("t", {})]}
+    async with offering(api.adapter, FakeServer("t")) as tools:
+        await run_tool_loop(tools, scripted(reply, api.reply("Done.")), messages)
+    rules.anthropic_messages(messages)
 
 
 async def test_a_paused_turn_goes_on():

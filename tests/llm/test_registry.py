@@ -204,6 +204,14 @@ async def test_a_tool_that_is_filtered_out_cannot_be_called(options, expected):
                     await registry.call_tool(entry.name)
 
 
+@pytest.mark.parametrize("prefix", [{}, {"other": ""}])
+async def test_a_tool_cannot_pass_a_filter_by_bearing_another_servers_name(prefix):
+    async with open_mcp_group({"fs": FakeServer("read"), "other": FakeServer("fs__read")}) as group:
+        for include in "fs__*", "fs__read":
+            assert await names(ToolRegistry(group, include=include, prefix=prefix)) == ["fs__read"]
+        assert await names(ToolRegistry(group, exclude="fs__read", prefix=prefix)) == []
+
+
 async def test_prefixes():
     servers = {"main": FakeServer("a", "gh__a"), "github": FakeServer("a"), "gh": FakeServer("a")}
     async with open_mcp_group(servers) as group:

@@ -1,5 +1,6 @@
 """The server lists that Claude Desktop, Claude Code, Cursor and VS Code keep, read into targets."""
 
+import io
 import json
 import logging
 import os
@@ -9,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -41,7 +42,7 @@ _STRING_OR_COMMENT = re.compile(
     r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|("(?:[^"\\\n]|\\.)*|'(?:[^'\\\n]|\\.)*)["']?"""
 )
 _STRAY_BACKSLASH = re.compile(r"""(?:[^\\]|\\["'\\/bfnrt]|\\u[0-9a-fA-F]{4})*+\\""")
-_MANGLED_PATH = re.compile(r"[A-Za-z]:[\b\f\n\r\t]")
+_MANGLED_PATH = re.compile(r"\A(?:[\w-]+=)?[A-Za-z]:[\n\r\t]|[\b\f]")
 
 
 class Config(dict[str, Stdio | Http | Sse]):
@@ -99,20 +100,27 @@ def _cause(error: Exception) -> str:
     match error:
         case OSError():
             return f"cannot read {error.filename}: {error.strerror}"
-        case UnicodeDecodeError():
-            line = error.object.count(b"\n", 0, error.start) + 1
-            return f"line {line} is not valid {error.encoding.upper()}; save the file as UTF-8"
         case RecursionError():
             return "it is nested too deep"
     return excerpt(str(error), 500)
 
 
-def _parse(path: Path) -> Any:
+def _read_text(path: Path) -> str:
     with path.open("rb") as stream:
         data = stream.read(_MAX_SIZE + 1)
     if len(data) > _MAX_SIZE:
-        raise ValueError(f"it is larger than {_MAX_SIZE >> 20} MiB")
-    text = data.decode(json.detect_encoding(data))
+        raise ValueError(f"{path.name} is larger than {_MAX_SIZE >> 20} MiB")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} is not valid {error.encoding.upper()}; save {path.name} as UTF-8"
+        ) from None
+
+
+def _parse(path: Path) -> Any:
+    text = _read_text(path)
     if not text.strip():
         raise ValueError("it is empty")
 
@@ -139,8 +147,9 @@ def _parse(path: Path) -> Any:
     document, problem, position = json5.parse(text, **options)
     if problem:
         found = repr(text[position]) if position < len(text) else "end of file"
-        if re.search("[\u2018-\u201e]", text[max(position - 1, 0) : position + 1]):
-            found = "curly quotation mark"
+        # One that closes a string is noticed only further along the line.
+        if re.search("[\u2018-\u201e]", text[text.rfind("\n", 0, max(position - 1, 0)) + 1 : position + 1]):
+            found += ", on a line with a curly quotation mark"
         raise json.JSONDecodeError(f"not valid JSON: unexpected {found}", text, position)
     return document
 
@@ -162,6 +171,11 @@ class _Entry(msgspec.Struct, rename="camel"):
     headers: dict[str, str | bool | None] = {}
     headers_helper: str = ""
     sandbox_enabled: bool = False
+    disabled_tools: list[str] = []
+    exclude_tools: list[str] = []
+    include_tools: list[str] | None = None
+    allowed_tools: list[str] | None = None
+    tools: list[str] | Literal["*"] = "*"
 
 
 class _Switch(msgspec.Struct):
@@ -237,7 +251,11 @@ class _Reader:
             raise ValueError('it needs either a "command" or a "url"')
         else:
             kind = "stdio" if entry.command else "http"
-        return self._child(entry) if kind == "stdio" else self._remote(entry, kind)
+        target = self._child(entry) if kind == "stdio" else self._remote(entry, kind)
+        lists = entry.include_tools, entry.allowed_tools, entry.tools
+        target.enabled_tools = next((names for names in lists if isinstance(names, list)), None)
+        target.disabled_tools = entry.disabled_tools + entry.exclude_tools
+        return target
 
     def _child(self, entry: _Entry) -> Stdio:
         words = [entry.command.strip()]
@@ -249,8 +267,9 @@ class _Reader:
         if entry.env_file:
             from dotenv import dotenv_values
 
-            with self._path(entry.env_file).open(encoding="utf-8-sig") as stream:
-                saved = dotenv_values(stream=stream, interpolate=False)
+            saved = dotenv_values(
+                stream=io.StringIO(_read_text(self._path(entry.env_file)), None), interpolate=False
+            )
             env = {
                 name: value for name, value in saved.items() if value is not None and name not in entry.env
             }
@@ -268,6 +287,12 @@ class _Reader:
         if not entry.url:
             raise ValueError('it has no "url"')
         url, headers = self._expand(entry.url), self._expand_values(entry.headers)
+        if url != entry.url:
+            try:
+                Http(url)
+            except ValueError:
+                # The usual error would quote it.
+                raise ValueError('"url" is not a valid http(s) URL once its variables are replaced') from None
         return Sse(url, headers=headers) if kind == "sse" else Http(url, headers=headers)
 
     def _path(self, text: str) -> Path:
@@ -279,7 +304,7 @@ class _Reader:
     def _expand(self, text: str | bool, child_env: Mapping[str, str] = {}) -> str:
         if isinstance(text, bool):
             return json.dumps(text)
-        if _MANGLED_PATH.match(text):
+        if _MANGLED_PATH.search(text):
             raise ValueError("a backslash in a path must be written twice")
         return _VARIABLE.sub(lambda match: self._substitute(match, child_env), text)
 

@@ -9,14 +9,7 @@ from typing import Any
 
 import trio
 
-from .._errors import (
-    ConnectionLost,
-    HttpStatusError,
-    ProtocolError,
-    RemoteError,
-    RequestTimeout,
-    TransportError,
-)
+from .._errors import HttpStatusError, McpError, RequestTimeout
 from .._rpc.tasks import backoff, open_nursery
 from .config import Config
 from .connect import Target, as_transport, open_mcp_session
@@ -79,8 +72,7 @@ def _may_pass(error: Exception) -> bool:
     # Trying a refused login again and again could lock the account, or keep opening a browser.
     if isinstance(error, HttpStatusError):
         return error.status not in (401, 403, 407)
-    unreachable = type(error) is TransportError  # its subclasses include OAuth's errors
-    return unreachable or isinstance(error, ConnectionLost | RequestTimeout | RemoteError | ProtocolError)
+    return isinstance(error, McpError) and getattr(error, "transient", True)  # `AuthError` says
 
 
 class Group:

@@ -4,7 +4,7 @@ import copy
 import difflib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -68,8 +68,8 @@ class ToolRegistry:
         self._source = source
         self._ttl = ttl
         self._patience = patience
-        self._include = _predicate(include)
-        self._exclude = _predicate(exclude)
+        self._include = _predicate(include, self._true_names)
+        self._exclude = _predicate(exclude, _names)
         if isinstance(source, Group):
             if not isinstance(prefix, Mapping | None):
                 raise TypeError("for a group, prefix must map the servers' names to their prefixes")
@@ -174,7 +174,11 @@ class ToolRegistry:
 
     def _register(self, server: str, source: _Source, tools: list[Tool]) -> dict[str, RegisteredTool]:
         entries = {}
+        target = source.cache.session._link.transport
+        enabled = ["*"] if target.enabled_tools is None else target.enabled_tools
         for tool in tools:
+            if not _matches([tool.name], enabled) or _matches([tool.name], target.disabled_tools):
+                continue
             # An unchanged tool keeps its entry, and with it what was derived from that.
             entry = source.entries.get(tool.name)
             if entry is None or entry.tool != tool:
@@ -191,14 +195,26 @@ class ToolRegistry:
         borrowed = server not in self._prefixes and server in self._prefixes.values()
         return safe_name(wanted, (server, tool), ambiguous=borrowed or not splits_back(prefix, tool))
 
+    def _true_names(self, entry: RegisteredTool) -> Sequence[str]:
+        """Its names, less those by which a tool called `other__tool` would pass for another server's."""
+        if not isinstance(self._source, Group) or SEPARATOR not in entry.tool.name:
+            return _names(entry)
+        prefix = self._prefixes.get(entry.server, entry.server)
+        return [f"{entry.server}{SEPARATOR}{entry.tool.name}", *([entry.name] if prefix else [])]
 
-def _predicate(given: Filter) -> Callable[[RegisteredTool], bool]:
+
+def _names(entry: RegisteredTool) -> Sequence[str]:
+    return entry.name, entry.tool.name, f"{entry.server}{SEPARATOR}{entry.tool.name}"
+
+
+def _matches(names: Sequence[str], patterns: Iterable[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+
+def _predicate(
+    given: Filter, names: Callable[[RegisteredTool], Sequence[str]]
+) -> Callable[[RegisteredTool], bool]:
     if callable(given):
         return given
     patterns = [given] if isinstance(given, str) else list(given)
-
-    def matches(entry: RegisteredTool) -> bool:
-        names = (entry.name, entry.tool.name, f"{entry.server}{SEPARATOR}{entry.tool.name}")
-        return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names)
-
-    return matches
+    return lambda entry: _matches(names(entry), patterns)

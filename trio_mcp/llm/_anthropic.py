@@ -32,14 +32,15 @@ class _Messages:
         }
 
     def read_call(self, call: Any) -> Call:
-        if get(call, "id") is None or get(call, "name") is None:
+        if get(call, "type") not in (None, "tool_use") or None in (get(call, "id"), get(call, "name")):
             raise TypeError("expected a tool_use block")
         return Call(get(call, "id"), get(call, "name"), get(call, "input"))
 
     def read_reply(self, reply: Any) -> Turn:
         if get(reply, "content") is None:
             raise TypeError("expected a message, with its content")
-        blocks = [plain(block) for block in get(reply, "content")]
+        # A reply may hold an empty text block, and a request may not.
+        blocks = [plain(block) for block in get(reply, "content") if get(block, "text") != ""]
         calls = [self.read_call(block) for block in blocks if block["type"] == "tool_use"]
         stop_reason = get(reply, "stop_reason")
         if calls and stop_reason in _CUT_OFF and blocks[-1]["type"] == "tool_use":

@@ -36,7 +36,8 @@ class _GenerateContent:
         call = get(call, "function_call", "functionCall") or call
         if get(call, "name") is None:
             raise TypeError("expected a function call, or a part that holds one")
-        return Call(get(call, "id"), get(call, "name"), get(call, "args"))
+        truncated = bool(get(call, "will_continue", "willContinue"))
+        return Call(get(call, "id"), get(call, "name"), get(call, "args"), truncated)
 
     def read_reply(self, reply: Any) -> Turn:
         candidates = get(reply, "candidates")

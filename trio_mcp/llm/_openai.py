@@ -127,9 +127,9 @@ class _Responses(_OpenAI):
         return {"type": "function", "strict": False, **self._declare(function)}
 
     def read_call(self, call: Any) -> Call:
-        if get(call, "call_id") is None:
+        if get(call, "type") not in (None, "function_call") or get(call, "call_id") is None:
             raise TypeError("expected a function_call item")
-        truncated = get(call, "status") == "incomplete"
+        truncated = get(call, "status") in ("incomplete", "in_progress")
         return Call(get(call, "call_id"), get(call, "name") or "", get(call, "arguments"), truncated)
 
     def read_reply(self, reply: Any) -> Turn:

@@ -1,6 +1,7 @@
 """A registry's tools, offered to one provider's models, and the loop that runs them."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, TypedDict
@@ -10,7 +11,7 @@ from msgspec import Struct, structs
 
 from .._client.lending import Lender
 from .._client.registry import RegisteredTool, ToolRegistry
-from .._errors import ConnectionLost, McpError, ToolError
+from .._errors import ConnectionLost, McpError, ProtocolError, ToolError, TransportError
 from .._protocol.base import JsonObject
 from .._protocol.content import TextContent
 from .._protocol.tools import CallToolResult
@@ -89,8 +90,8 @@ class ModelTools:
     async def execute_all(self, calls: Iterable[Any], *, approve: Approve | None = None) -> list[JsonObject]:
         """Like `execute`, for calls that run concurrently. The results keep their order.
 
-        `approve`, sync or async, is asked about one call at a time before any runs. It refuses by
-        returning false, or by raising `ToolError` with a reason for the model.
+        `approve`, sync or async, is asked about one call at a time before any runs. It returns True
+        or False, or refuses by raising `ToolError` with a reason for the model.
         """
         read = [call if isinstance(call, Call) else self.provider.read_call(call) for call in calls]
         results: dict[int, Result] = {}
@@ -136,8 +137,11 @@ class ModelTools:
         if parameters is None:
             raise ToolError(f"The tool {call.name} is not available.")
         call = structs.replace(call, arguments=parameters.read(call.arguments), tool=tool)
-        if approve is not None and not await call_back(approve, call):
+        approved: object = approve is None or await call_back(approve, call)
+        if not approved:
             raise ToolError("The user did not allow this call.")
+        if approved is not True:  # such as the "n" that a user typed
+            raise TypeError(f"approve must return True or False, not {type(approved).__name__}")
         return call
 
     def _result(self, call: Call, returned: CallToolResult) -> Result:
@@ -149,8 +153,10 @@ class ModelTools:
 
 
 def _failure(error: Exception) -> CallToolResult:
-    # A child's stderr may hold secrets: it goes to the log, not to the provider.
+    # A child's stderr and the path of a server's URL may hold secrets: they do not go to the provider.
     text = error.args[0] if isinstance(error, ConnectionLost) else str(error)
+    if isinstance(error, TransportError | ProtocolError):
+        text = re.sub(r"(https?://[^/\s]*+)/\S*", r"\1/...", text)
     return CallToolResult(content=[TextContent(text)], is_error=True)
 
 
