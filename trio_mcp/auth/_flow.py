@@ -67,7 +67,7 @@ class Site:
         self.origin = origin(parse_url(key))
         self.lock = trio.Lock()
         self.login: Login | None = None
-        self.stored: Login | None = None  # Another than `login` only if that could not be saved.
+        self.stored: Login | None = None  # What the store held when last read or written.
         self.renew_at = -math.inf  # The store has not been read yet.
         self.nonce: str | None = None
         self.failure: AuthError | None = None
@@ -96,9 +96,8 @@ class Site:
             try:
                 await trio.sleep_forever()
             finally:
-                scope.deadline = trio.current_time() + (
-                    _GRACE if trio.current_time() > self.hung_until else 0
-                )
+                now = trio.current_time()
+                scope.deadline = now + _GRACE if now > self.hung_until else now
 
         async with open_background() as nursery:
             nursery.start_soon(notice_cancellation)
