@@ -77,9 +77,7 @@ def main():
             print(f"{section:9} {case.name:24} {case.title}")
             continue
         seconds = options.seconds or (0.05 if options.quick else 1 if section == "headline" else 0.4)
-        result = run(
-            case, only=options.only, rounds=rounds, seconds=seconds, warm_up=0 if options.quick else 0.3
-        )
+        result = run(case, only=options.only, rounds=rounds, seconds=seconds, warm_up=not options.quick)
         results.setdefault(section, []).append(result)
         print(report.line(result), flush=True)
         for who, failure in result.failures.items():

@@ -68,7 +68,7 @@ def memory(who, stack):
     server = Program(stack, command(who, "server", ECHO))
 
     def sample(seconds):
-        drive(server, 64, seconds)
+        drive(server, 64, 0.5)  # the same load for all, whatever their warm-up
         return server.peak_megabytes()
 
     drive(server, 1, 0)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from .cases import PEERS, Case
 from .processes import Failure
 
-JIT_WARM_UP = 10  # Node gets this many times the warm-up of Python
+WARM_UP = 0.3  # seconds
+JIT_WARM_UP = 8  # Node is still gaining speed after 5 s
 SLOW_CALL = 3  # seconds; a call that takes longer is timed once
 PATIENCE = 120
 
@@ -66,7 +67,7 @@ def run(case, *, only, rounds, seconds, warm_up):
             with attempt(result, who, 0):
                 ready[who] = future.result()
         for who, sample in ready.items() if warm_up else ():
-            span, start = warm_up * (JIT_WARM_UP if who == "typescript" else 1), time.perf_counter()
+            span, start = JIT_WARM_UP if who == "typescript" else WARM_UP, time.perf_counter()
             with attempt(result, who, span):
                 figure = sample(span)
                 if time.perf_counter() - start > span + SLOW_CALL:
