@@ -12,6 +12,7 @@ class Limits:
     Attributes:
         max_message_size: One message, in either direction.
         max_header_size: The request line and headers of one HTTP request.
+        max_receiving: The HTTP request bodies that have not yet come whole, taken together.
         max_queued_output: What may wait for one slow reader.
         max_connections: Open HTTP connections.
         max_requests: Requests being answered at once, for one pipe or one HTTP endpoint.
@@ -27,6 +28,7 @@ class Limits:
 
     max_message_size: int = 64 * MIB
     max_header_size: int = 64 * 1024
+    max_receiving: int = 256 * MIB
     max_queued_output: int = 4 * MIB
     max_connections: int = 16_384
     max_requests: int = 16_384

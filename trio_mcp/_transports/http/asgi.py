@@ -15,6 +15,7 @@ from ..._wire.jsonrpc import INTERNAL_ERROR
 from .endpoint import Endpoint, Options
 from .exchange import Exchange, Headers, HttpRequest, Refusal, body_too_large, join_headers, too_slow
 from .origins import is_loopback
+from .uploads import Uploads
 
 logger = logging.getLogger("trio_mcp")
 
@@ -61,12 +62,19 @@ class _AsgiExchange(Exchange):
     """Cancels `nursery` when the client leaves, which only `receive` tells."""
 
     def __init__(
-        self, scope: Event, receive: Receive, send: Send, limits: Limits, nursery: trio.Nursery
+        self,
+        scope: Event,
+        receive: Receive,
+        send: Send,
+        limits: Limits,
+        uploads: Uploads,
+        nursery: trio.Nursery,
     ) -> None:
         self.request = _read_scope(scope)
         self._receive = receive
         self._send_event = send
         self._limits = limits
+        self._uploads = uploads
         self._nursery = nursery
         self._finishing = False
         if self.request.method != "POST":
@@ -84,14 +92,15 @@ class _AsgiExchange(Exchange):
         if length.isdecimal() and float(length) > limit:
             raise body_too_large(self._limits)
         body = bytearray()
-        with trio.move_on_after(self._limits.receive_timeout):
+        with trio.move_on_after(self._limits.receive_timeout), self._uploads.receiving() as count:
             while (event := await self._receive())["type"] != "http.disconnect":
-                body += event.get("body", b"")
+                body += (piece := event.get("body", b""))
                 if len(body) > limit:
                     raise body_too_large(self._limits)
                 if not event.get("more_body"):
                     self._nursery.start_soon(self._watch)
                     return bytes(body)
+                count(len(piece))
             self._nursery.cancel_scope.cancel()
         await trio.lowlevel.checkpoint()
         raise too_slow(self._limits)
@@ -148,6 +157,7 @@ class AsgiApp:
     def __init__(self, service: Service, endpoint: Endpoint) -> None:
         self._service = service
         self._endpoint = endpoint
+        self._uploads = Uploads(service.limits)
         self._in_lifespan = False
 
     @asynccontextmanager
@@ -177,7 +187,7 @@ class AsgiApp:
         elif self._in_lifespan:
             async with open_background() as nursery:
                 await self._endpoint.handle(
-                    _AsgiExchange(scope, receive, send, self._service.limits, nursery)
+                    _AsgiExchange(scope, receive, send, self._service.limits, self._uploads, nursery)
                 )
         else:
             refusal = Refusal(

@@ -23,6 +23,7 @@ from .endpoint import Endpoint, Options
 from .exchange import over_limit
 from .host_connection import HttpConnection
 from .origins import is_loopback
+from .uploads import Uploads
 
 logger = logging.getLogger("trio_mcp")
 
@@ -56,6 +57,7 @@ class Host:
         self.scheme = "http" if ssl_context is None else "https"
         self.loopback = loopback
         self.date_header = b""
+        self.uploads = Uploads(limits)
         self.unwatched: set[HttpConnection] = set()
         self._watch_wanted = trio.Event()
         self._connections: set[HttpConnection] = set()
@@ -96,11 +98,13 @@ class Host:
     async def _sweep(self) -> None:
         while True:
             self.date_header = f"date: {formatdate(usegmt=True)}\r\n".encode()
-            now = trio.current_time()
-            for connection in self._connections:
-                if connection.deadline <= now:
-                    connection.time_out()
+            self._time_out(trio.current_time())
             await trio.sleep(min(1, self.limits.idle_timeout / 4, self.limits.receive_timeout / 4))
+
+    def _time_out(self, now: float) -> None:
+        for connection in self._connections:
+            if connection.deadline <= now:
+                connection.time_out()
 
     async def _accept(self, listener: socket.socket, nursery: trio.Nursery) -> None:
         warned_at = -math.inf

@@ -198,10 +198,12 @@ class HttpConnection(Exchange):
                 ):
                     await self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
                 self._expect_input(self._host.limits.receive_timeout)
-                while (body := parser.body()) is None:
-                    parser.feed(await self._receive())
-        except Refusal:
-            parser.keep_alive = False
+                with self._host.uploads.receiving() as count:
+                    while (body := parser.body()) is None:
+                        parser.feed(data := await self._receive())
+                        count(len(data))
+        except BaseException:
+            parser.abandon_body()
             raise
         finally:
             self.waiting_since = self.deadline = math.inf

@@ -14,15 +14,17 @@ from .exchange import HttpRequest, Refusal, body_too_large, join_headers
 # Ends a head, and a chunked body.
 _BLANK_LINE = b"\r\n\r\n"
 _CHUNKED_HEAD = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+# A tiny header costs twenty times its size to keep.
+_MAX_FIELDS = 256
 
 
 class _Head:
     """Takes httptools' callbacks for a request line and its headers."""
 
-    __slots__ = ("done", "fields", "keep_alive", "parser", "target")
+    __slots__ = ("done", "fields", "keep_alive", "parser", "raw", "target", "version")
 
     def __init__(self) -> None:
-        self.target = b""
+        self.raw = self.target = b""
         self.fields: list[tuple[bytes, bytes]] = []
         self.done = False
         self.parser = httptools.HttpRequestParser(self)
@@ -32,8 +34,14 @@ class _Head:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.fields.append((name, value))
+        if len(self.fields) > _MAX_FIELDS:
+            raise Refusal(431, f"the request has more than {_MAX_FIELDS} headers")
 
     def on_headers_complete(self) -> None:
+        # This also stops the parser. An HTTP/0.9 head needs no blank line, so more may follow it.
+        self.version = self.parser.get_http_version()
+        if self.version not in ("1.1", "1.0"):
+            raise Refusal(505, "only HTTP/1.1 and HTTP/1.0 are served")
         self.done = True
         self.keep_alive = self.parser.should_keep_alive()
 
@@ -70,7 +78,6 @@ class RequestParser:
         self._data = b""
         self._at = 0
         self._head: _Head | None = None
-        self._head_size = 0
         self._body = bytearray()
         self._chunks: _Chunks | None = None
         self._missing = 0
@@ -84,12 +91,12 @@ class RequestParser:
     def head(self) -> HttpRequest | None:
         limit = self._limits.max_header_size
         while self._at < len(self._data):
-            if self._head_size == limit:
-                raise Refusal(431, f"the request's headers are larger than max_header_size ({limit} bytes)")
             head = self._head = self._head or _Head()
-            self._head_size += self._parse(head.parser, limit - self._head_size)
+            if len(head.raw) == limit:
+                raise Refusal(431, f"the request's headers are larger than max_header_size ({limit} bytes)")
+            head.raw += self._parse(head.parser, limit - len(head.raw))
             if head.done:
-                self._head, self._head_size = None, 0
+                self._head = None
                 return self._read_head(head)
         return None
 
@@ -117,31 +124,40 @@ class RequestParser:
             self._data, self._at = b"", 0
         return body
 
+    def abandon_body(self) -> None:
+        """Let go of what has come of it. The connection is of no more use."""
+        self._body.clear()
+        self.keep_alive = False
+
     @property
     def is_empty(self) -> bool:
         """Nothing of the next request has come."""
         return self._at == len(self._data) and self._head is None
 
-    def _parse(self, parser: httptools.HttpRequestParser, most: int) -> int:
-        """Parse up to the next place where a message could end. Returns the number of bytes."""
+    def _parse(self, parser: httptools.HttpRequestParser, most: int) -> bytes:
+        """Parse up to the next place where a message could end. Returns what it has parsed."""
         start = self._at
         stop = min(start + int(most), len(self._data))
         blank = self._data.find(_BLANK_LINE, max(start - len(_BLANK_LINE) + 1, 0), stop)
         self._at = stop if blank < 0 else blank + len(_BLANK_LINE)
+        piece = self._data[start : self._at]
         try:
-            parser.feed_data(self._data[start : self._at])
+            parser.feed_data(piece)
         except httptools.HttpParserUpgrade:
             pass  # an offer, which a server may ignore
         except httptools.HttpParserError as error:
+            if isinstance(error.__context__, Refusal):  # from a callback
+                raise error.__context__ from None
             raise Refusal(400, f"malformed HTTP request: {error}") from None
-        return self._at - start
+        return piece
 
     def _read_head(self, head: _Head) -> HttpRequest:
-        method, self.version = head.parser.get_method().decode(), head.parser.get_http_version()
+        method, self.version = head.parser.get_method(), head.version
         del head.parser  # they refer to each other
+        # httptools takes extra spaces and other protocols, which a proxy in front might read otherwise.
+        if not head.raw.lstrip().startswith(b"%b %b HTTP/" % (method, head.target)):
+            raise Refusal(400, "malformed HTTP request: its first line is not METHOD TARGET HTTP/VERSION")
         headers = join_headers(head.fields)
-        if self.version not in ("1.1", "1.0"):
-            raise Refusal(505, "only HTTP/1.1 and HTTP/1.0 are served")
         is_current = self.version == "1.1"
         if "," in headers.get("host", "") or (is_current and "host" not in headers):
             raise Refusal(400, "a request needs exactly one Host header")
@@ -166,4 +182,4 @@ class RequestParser:
             # The form that proxies are sent. Its host overrides the header.
             headers["host"], _, rest = path.partition("://")[2].partition("/")
             path = "/" + rest
-        return HttpRequest(method, unquote(path), query, headers)
+        return HttpRequest(method.decode(), unquote(path), query, headers)
