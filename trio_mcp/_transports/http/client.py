@@ -34,9 +34,9 @@ from ..._wire.jsonrpc import (
 )
 from ..._wire.sse import Event, SseParser
 from .client_base import Errand, HttpConnection, error_in, logger
-from .client_reply import Reply, describe
+from .client_reply import Reply, describe, is_transient
 from .client_sender import GET, POST, Sender
-from .client_sse import SseConnection, error_event, is_transient
+from .client_sse import SseConnection, error_event
 
 _STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 _FALLBACK_TIMEOUT = 5.0

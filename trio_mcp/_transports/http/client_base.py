@@ -15,9 +15,9 @@ from ..._errors import ConnectionLost, McpError
 from ..._rpc.interfaces import BARE, Envelope, Peer, Report
 from ..._rpc.limits import Limits
 from ..._rpc.multiplexer import Multiplexer
-from ..._rpc.tasks import open_background
+from ..._rpc.tasks import backoff, open_background
 from ..._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Response, decode_message
-from .client_reply import Reply
+from .client_reply import Reply, is_transient
 from .client_sender import POST, Sender
 from .targets import HttpTarget, checked_headers
 
@@ -27,6 +27,7 @@ _FLUSH_TIMEOUT = 1.0
 _CLOSE_TIMEOUT = 2.0
 _CANCEL_TIMEOUT = 10.0
 _MAX_LINGERING = 64
+_ANSWER_ATTEMPTS = 5
 
 
 def error_in(body: bytes) -> Response | None:
@@ -145,6 +146,20 @@ class HttpConnection(Multiplexer):
         self.check_open()
         with Errand(self._errands):
             await self._post(frame, envelope)
+
+    async def _send_quietly(self, frame: bytes) -> None:
+        """An answer is safe to send twice. Without it, the call that asked would wait for its timeout."""
+        for attempt in range(1, _ANSWER_ATTEMPTS + 1):
+            try:
+                await self.send(frame)
+                return
+            except McpError as error:
+                if self.lost is not None:
+                    return
+                if attempt == _ANSWER_ATTEMPTS or not is_transient(error):
+                    self._tell(error)
+                    return
+            await trio.sleep(backoff(attempt))
 
     def send_soon(self, frame: bytes, envelope: Envelope = BARE) -> None:
         if self.lost is None:

@@ -31,6 +31,14 @@ def failure(request: httpx.Request, error: Exception) -> McpError:
     return result
 
 
+def is_transient(error: McpError) -> bool:
+    """Asking again may help."""
+    if isinstance(error, HttpStatusError):
+        return error.status in (408, 409, 429, 500, 502, 503, 504)
+    # By name, as httpx and httpx2 each have their own.
+    return any(kind.__name__ == "TransportError" for kind in type(error.__cause__).__mro__)
+
+
 def describe(request: httpx.Request) -> str:
     return f"{request.method} {safe_url(str(request.url))}"
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import trio
 
-from ..._errors import ConnectionLost, HttpStatusError, ProtocolError, TransportError
+from ..._errors import ConnectionLost, ProtocolError, TransportError
 from ..._rpc.interfaces import BARE, Envelope
 from ..._rpc.tasks import backoff
 from ..._text import excerpt
 from ..._wire.jsonrpc import BadMessage, Response, decode_message
 from ..._wire.sse import Event, SseParser
 from .client_base import Errand, HttpConnection
-from .client_reply import Reply, describe
+from .client_reply import Reply, describe, is_transient
 from .client_sender import GET
 
 _ATTEMPTS = 5
@@ -25,14 +25,6 @@ def error_event(event: Event) -> str | None:
         if isinstance(message, BadMessage) and message.id is None:
             return f"the server sent an error event: {excerpt(event.data)}"
     return None
-
-
-def is_transient(error: TransportError) -> bool:
-    """Asking again may help."""
-    if isinstance(error, HttpStatusError):
-        return error.status in (408, 409, 429, 500, 502, 503, 504)
-    # By name, as httpx and httpx2 each have their own.
-    return any(kind.__name__ == "TransportError" for kind in type(error.__cause__).__mro__)
 
 
 class SseConnection(HttpConnection):
