@@ -1,0 +1,48 @@
+"""The server that is put through faults and load. As a program, it serves stdio."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import trio
+
+from trio_mcp import Context, Server
+from trio_mcp.types import ElicitResult
+
+
+@dataclass
+class Tagged:
+    tag: str
+
+
+def answer(question):
+    return ElicitResult("accept", {"tag": question.message})
+
+
+class Shop:
+    """Each call has a tag of its own, which its progress, question, answer and result all bear."""
+
+    def __init__(self):
+        self.server = server = Server("shop")
+        self.runs = Counter()
+        self.running = set()
+        self.scopes = defaultdict(trio.CancelScope)
+
+        @server.tool
+        async def order(tag: str, ctx: Context) -> Tagged:
+            self.runs[tag] += 1
+            self.running.add(tag)
+            try:
+                with self.scopes[tag]:
+                    await ctx.progress(1, message=tag)
+                    return await ctx.elicit(tag, Tagged)
+                return Tagged(f"{tag} gave up")
+            finally:
+                self.running.discard(tag)
+
+        @server.tool
+        async def most_runs() -> str:
+            return str(max(self.runs.values(), default=0))
+
+
+if __name__ == "__main__":
+    Shop().server.run()
