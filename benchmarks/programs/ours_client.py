@@ -61,6 +61,8 @@ async def main():
     async with open_mcp_session(target, **OPTIONS) as session:
         expect(session.protocol_version, SPEC["version"])
         tools = AnthropicTools(ToolRegistry(session))
+        if SPEC["job"] == "adapter":
+            await tools.definitions()  # as before any model's call
         await serve({job.__name__: job for job in jobs}[SPEC["job"]], trio.open_nursery)
 
 
