@@ -1,7 +1,6 @@
 """`open_bridge`: a server whose last middleware forwards each request on its client's own connection."""
 
 import logging
-import math
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -10,19 +9,22 @@ import msgspec
 import trio
 
 from .._client.connect import Target, as_transport
+from .._client.registry import _matches
 from .._client.subscriptions import Subscription
 from .._errors import ConnectionLost, McpError, RemoteError
 from .._protocol import names
 from .._protocol.base import JsonObject
 from .._protocol.events import SubscriptionFilter
 from .._protocol.lenient import read
-from .._protocol.opening import Implementation
+from .._protocol.opening import ClientCapabilities, Implementation
+from .._protocol.tasks import TASKS
 from .._rpc.interfaces import Envelope, Handler, Peer, Principal, Transport
 from .._rpc.limits import Limits
 from .._rpc.tasks import open_background
 from .._server.middleware import CallNext, ServerRequest
 from .._server.params import read as read_params
 from .._server.server import M, Server
+from .._text import excerpt
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Notification
 from .downstream import PROGRESS, Call, Client, current_client
@@ -30,6 +32,8 @@ from .upstream import Upstream
 
 logger = logging.getLogger("trio_mcp")
 
+# Many clients leave without ending their session. One that has been idle this long makes room.
+_EVICTION_AGE = 60.0
 _OF_ONE_HOP = {
     names.META_VERSION,
     names.META_CLIENT_INFO,
@@ -59,7 +63,7 @@ async def open_bridge(
         target: As for `open_mcp_session`.
         timeout: Seconds for a connection to open. Calls are timed by the clients that make them.
         protocol_version: The revision to insist on with the target. Clients may speak any.
-        max_upstreams: The most connections to the target at once. Further clients are refused.
+        max_upstreams: The most connections to the target at once. Past it, an idle one makes room.
         limits: As for `Server`.
     """
     if max_upstreams < 1:
@@ -93,7 +97,7 @@ class _Bridge(Server):
         limits: Limits,
         nursery: trio.Nursery,
     ) -> None:
-        super().__init__(**msgspec.structs.asdict(info), limits=limits)
+        super().__init__(**msgspec.structs.asdict(info), limits=limits, cache_ttl=0)
         super().middleware(self._serve)
         self._first = first
         self._transport = transport
@@ -120,9 +124,11 @@ class _Bridge(Server):
             msgspec.json.encode([info, capabilities], order="sorted"),
         )
         if (upstream := self._upstreams.get(key)) is None or upstream.is_closing:
+            # A notification's sender has not been checked yet.
+            read_params(PLAIN.encode(capabilities), ClientCapabilities)
             options = self._options | {
-                "client_info": info and read_params(PLAIN.encode(info), Implementation),
-                "capabilities": _without_tasks(read_params(PLAIN.encode(capabilities), JsonObject)),
+                "client_info": read_params(PLAIN.encode(info), Implementation) if info else None,
+                "capabilities": _without_tasks(capabilities),
             }
             self._make_room()
             upstream = Upstream(self._transport, owner, options)
@@ -130,17 +136,23 @@ class _Bridge(Server):
                 upstream.close_when_idle(self.limits.session_timeout if owner is None else 1)
             self._nursery.start_soon(upstream.run)
             self._upstreams[key] = upstream
+            if owner is not None and owner.watches:
+                self._nursery.start_soon(self._watch_again, owner, upstream)
         return upstream
 
     def _make_room(self) -> None:
         self._upstreams = {key: kept for key, kept in self._upstreams.items() if not kept.is_closing}
         if len(self._upstreams) >= self._max_upstreams:
+            now = trio.current_time()
             idle = [
-                each for each in self._upstreams.values() if not each.owner and each.idle_since < math.inf
+                each
+                for each in self._upstreams.values()
+                if each.idle_since + (_EVICTION_AGE if each.owner else 0) <= now
             ]
             if not idle:
                 message = f"the bridge already has max_upstreams ({self._max_upstreams}) connections"
                 raise RemoteError(names.LIMIT_REACHED, message)
+            logger.warning("Closing the longest idle of max_upstreams (%d) connections", self._max_upstreams)
             min(idle, key=lambda each: each.idle_since).close_when_idle(0)
 
     def _release(self, client: Client) -> None:
@@ -186,6 +198,8 @@ class _Bridge(Server):
                 return self._introduce(await call_next(request))
             case "initialize":
                 client.hello = params
+            case "tools/call" if not self._offers(params.get("name")):
+                raise RemoteError(INVALID_PARAMS, f"Unknown tool: {excerpt(str(params.get('name')))}")
             case "logging/setLevel":
                 result = await call_next(request)
                 client.log_level = params["level"]
@@ -211,9 +225,22 @@ class _Bridge(Server):
                     await self._watch(client, upstream, params["uri"])
                     return result
             result = _next_hop(await upstream.forward(call, request.method, _next_hop(params)))
-        if request.method == "tools/list" and not call.is_stateless:
-            _drop_unfit_schemas(result)
+        if request.method == "tools/list" and isinstance(tools := result.get("tools"), list):
+            result["tools"] = [
+                tool for tool in tools if isinstance(tool, dict) and self._offers(tool.get("name"))
+            ]
+            if not call.is_stateless:
+                _drop_unfit_schemas(result["tools"])
         return result
+
+    def _offers(self, name: object) -> bool:
+        """A config file may have switched a tool off."""
+        enabled, disabled = self._transport.enabled_tools, self._transport.disabled_tools
+        return (
+            isinstance(name, str)
+            and (enabled is None or _matches([name], enabled))
+            and not _matches([name], disabled)
+        )
 
     def _introduce(self, ours: JsonObject, upstream: Upstream | None = None) -> JsonObject:
         """The upstream's account of itself, with the revisions that we speak."""
@@ -247,6 +274,13 @@ class _Bridge(Server):
         except BaseException:
             client.watches.pop(uri, None)
             raise
+
+    async def _watch_again(self, client: Client, upstream: Upstream) -> None:
+        for uri in list(client.watches):
+            if watch := client.watches.pop(uri, None):
+                watch.cancel()
+                with suppress(McpError):
+                    await self._watch(client, upstream, uri)
 
     async def _follow(
         self,
@@ -292,18 +326,16 @@ def _next_hop(members: JsonObject) -> JsonObject:
 
 
 def _without_tasks(capabilities: JsonObject) -> JsonObject:
-    """The eras' tasks are not alike, so neither side is offered the other's."""
-    kept = {name: value for name, value in capabilities.items() if name != "tasks"}
+    """The bridge follows an upstream's task itself, and gives its client the result."""
+    kept = {name: value for name, value in capabilities.items() if name != "tasks" and value is not None}
     if isinstance(extensions := kept.get("extensions"), dict):
-        kept["extensions"] = {
-            key: extensions[key] for key in extensions if key != "io.modelcontextprotocol/tasks"
-        }
+        kept["extensions"] = {key: extensions[key] for key in extensions if key != TASKS}
     return kept
 
 
-def _drop_unfit_schemas(page: JsonObject) -> None:
+def _drop_unfit_schemas(tools: list[JsonObject]) -> None:
     """In the handshake era an output schema must describe an object, or clients refuse the whole list."""
-    for tool in page.get("tools") or ():
+    for tool in tools:
         match tool:
             case {"outputSchema": {"type": "object"}}:
                 pass

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import trio
@@ -15,12 +16,13 @@ from .._client.session import Session
 from .._errors import ConnectionLost, McpError, ProtocolError, RemoteError
 from .._protocol.base import JsonObject
 from .._protocol.events import Progress
-from .._protocol.inputs import InputRequiredResult
+from .._protocol.inputs import InputRequiredResult, ListRootsResult, Root
 from .._protocol.lenient import read
 from .._protocol.names import CHANGE_METHODS, HEADER_MISMATCH
 from .._protocol.revisions import REVISIONS
 from .._rpc.interfaces import BARE, Envelope, Peer, Transport
 from .._rpc.tasks import backoff
+from .._server.inputs import ELICIT, ROOTS, SAMPLE
 from .._text import excerpt
 from .._transports.tap import Tap
 from .._wire.codec import PLAIN
@@ -32,7 +34,7 @@ logger = logging.getLogger("trio_mcp")
 _MAX_UNSENT = 1000
 _MAX_ROUNDS = 1000
 # Nothing says when a cancelled call has stopped, so for this long it may still be the one that speaks.
-_CANCELLED_CALL_LINGERS = 30.0
+_LINGERS = 30.0
 # The connection's reader passes on what belongs to no exchange, and other callers wait for it.
 _SLOW_READER_TIMEOUT = 1.0
 
@@ -68,13 +70,14 @@ class Upstream(Tap):
         self._linger = math.inf
         self._calls: dict[Call, None] = {}
         self._cancelled: dict[object, float] = {}
+        self._has_called = False
+        self._chatty_until = -math.inf
         self._unsent, self._to_send = trio.open_memory_channel[tuple[str, JsonObject]](_MAX_UNSENT)
 
     async def run(self) -> None:
         try:
             with self._scope, self._unsent, self._to_send:
-                # With `on_log` the server is asked for its logs, which the tap takes.
-                async with open_mcp_session(self, on_log=lambda _: None, **self._options) as self._session:
+                async with open_mcp_session(self, **self._options, **self._callbacks()) as self._session:
                     self._settled.set()
                     async for method, params in self._to_send:
                         is_stateless = REVISIONS[self._session.protocol_version].stateless
@@ -84,6 +87,25 @@ class Upstream(Tap):
             self._error = error
         finally:
             self._settled.set()
+
+    def _callbacks(self) -> dict[str, Any]:
+        """Only a task's questions reach these. With `on_log`, logs are asked for; the tap takes them."""
+
+        async def ask(method: str, question: object) -> JsonObject:
+            call = _forwarded.get()
+            assert call is not None
+            return await call.ask(method, PLAIN.decode(PLAIN.encode(question)))
+
+        async def list_roots() -> list[Root]:
+            return read(PLAIN.encode(await ask(ROOTS, {})), ListRootsResult, "list of roots").roots
+
+        able = self._options["capabilities"]
+        return {
+            "on_log": lambda _: None,
+            "on_elicit": partial(ask, ELICIT) if "elicitation" in able else None,
+            "on_sample": partial(ask, SAMPLE) if "sampling" in able else None,
+            "roots": list_roots if "roots" in able else None,
+        }
 
     def close_when_idle(self, seconds: float) -> None:
         self._linger = seconds
@@ -141,11 +163,12 @@ class Upstream(Tap):
             if call.may_ask:
                 # Two are as ambiguous as any number.
                 self._cancelled.pop(call.caller, None)
-                until = trio.current_time() + _CANCELLED_CALL_LINGERS
+                until = trio.current_time() + _LINGERS
                 self._cancelled = dict([*list(self._cancelled.items())[-1:], (call.caller, until)])
             raise
         finally:
             call.ended = True
+            self._has_called |= call.may_ask
             del self._calls[call]
 
     async def _request(self, session: Session, call: Call, method: str, params: JsonObject) -> JsonObject:
@@ -184,6 +207,10 @@ class Upstream(Tap):
         if self.owner is not None:
             return calls[-1] if calls else self.owner
         now = trio.current_time()
+        if not asking and self._has_called and (not calls or self._chatty_until > now):
+            # A call has left work behind that still speaks, so the next may not be the running call's.
+            self._chatty_until = self._chatty_until if calls else now + _LINGERS
+            return None
         callers = {call.caller for call in calls} | {
             caller for caller, until in self._cancelled.items() if until > now
         }

@@ -17,7 +17,7 @@ from .._errors import ConnectionLost, HttpStatusError, McpError
 from .._protocol.events import LOG_LEVELS, LogLevel, LogMessage
 from .._protocol.revisions import REVISIONS
 from .._rpc.interfaces import Transport
-from .._text import _SECRET_NAME, excerpt, safe_url
+from .._text import _SECRET_OPTION, excerpt, safe_url
 from .._transports.child import Stdio
 from .._wire.codec import PLAIN
 from .arguments import unknown
@@ -64,11 +64,12 @@ class Target:
                 from .._transports.http.targets import Http
 
                 found = Http(rest.pop(0))
-                self._named = shlex.quote(safe_url(found.url))
+                self._named = shlex.quote(found.url) if safe_url(found.url) == found.url else "URL"
             else:
                 start = "It takes a URL that starts with http:// or https://" if rest else "It takes a URL"
                 raise click.UsageError(f"No server is named. {start}{_HOW.removeprefix('a URL')}.")
             self.server = self._with_options(found)
+            self.server.enabled_tools, self.server.disabled_tools = found.enabled_tools, found.disabled_tools
         except ValueError as error:
             raise click.UsageError(str(error)) from None
         return rest
@@ -105,9 +106,7 @@ class Target:
 
     def _remember(self, values: Iterable[str], argv: Sequence[str]) -> None:
         words = [part for word in argv for part in word.split("=", 1)]
-        flagged = [
-            word for flag, word in pairwise(words) if flag.startswith("-") and _SECRET_NAME.search(flag)
-        ]
+        flagged = [word for flag, word in pairwise(words) if _SECRET_OPTION.fullmatch(flag)]
         self._secrets = sorted(
             {v for v in [*values, *flagged] if len(v) >= _SHORTEST_SECRET}, key=len, reverse=True
         )
@@ -166,6 +165,8 @@ class Target:
             yield
         except McpError as error:
             raise Failure(self.hide(self._describe(error))) from None
+        except Failure as failure:
+            raise Failure(self.hide(failure.message)) from None
 
     def _describe(self, error: McpError) -> str:
         from ..auth import LoginRequired
@@ -175,7 +176,9 @@ class Target:
             return f"{error.args[0]}: {excerpt(error.stderr.strip().splitlines()[-1])}"
         if isinstance(error, LoginRequired) or (isinstance(error, HttpStatusError) and error.status == 401):
             remedy = f"run `trio-mcp login {self._named}`"
-            if "authorization" in self.server.headers:
+            if getattr(error, "code", None) == "insufficient_scope":
+                remedy = f"{remedy[:-1]} --scope ...` with those and the ones that you have"
+            elif "authorization" in self.server.headers:
                 remedy = f"check the Authorization header, or drop it and {remedy}"
             return f"{error}; {remedy}"
         return str(error)

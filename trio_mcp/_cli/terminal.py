@@ -27,7 +27,9 @@ def write(data: str | bytes) -> None:
     show_status("")
     if isinstance(data, str):
         data = (printable(data).removesuffix("\n") + "\n").encode(sys.stdout.encoding, "replace")
-    sys.stdout.buffer.write(data)
+    rest = memoryview(data)
+    while rest:  # Under PYTHONUNBUFFERED, a write may be short.
+        rest = rest[sys.stdout.buffer.write(rest) :]
     sys.stdout.buffer.flush()
 
 

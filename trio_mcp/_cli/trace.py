@@ -1,12 +1,13 @@
 """`--trace`: each message on stderr, without its secrets. Headers are never shown."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from .._errors import RemoteError
 from .._rpc.interfaces import BARE, Envelope, Peer, Transport
-from .._text import _SECRET_NAME, safe_url
+from .._text import _SECRET, safe_url
 from .._transports.tap import Tap
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import Message, Notification, Request, Response, encode_message
@@ -36,8 +37,8 @@ class Trace(Tap):
     def _masked(self, value: Any, is_secret: bool = False) -> Any:
         match value:
             case dict():
-                # The members of a schema's `properties` are only named after secrets.
-                is_secret = is_secret and "type" not in value
+                # A parameter's schema is only named after a secret.
+                is_secret = is_secret and value.get("type") != "string"
                 return {
                     key: self._masked(member, is_secret or _names_a_secret(key))
                     for key, member in value.items()
@@ -58,7 +59,7 @@ class Trace(Tap):
 
 
 def _names_a_secret(key: str) -> bool:
-    return key != "progressToken" and _SECRET_NAME.search(key) is not None
+    return key != "progressToken" and re.search(_SECRET, key, re.IGNORECASE) is not None
 
 
 class _Traced:

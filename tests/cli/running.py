@@ -1,0 +1,58 @@
+"""The command as a real process."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import trio
+
+COMMAND = [sys.executable, "-m", "trio_mcp"]
+ODD_FILE = str(Path(__file__).with_name("odd_server.py"))
+ODD = ["--", sys.executable, ODD_FILE]
+
+
+async def run(*args, stdin=b""):
+    """The exit status, stdout as bytes, and stderr as text."""
+    with trio.fail_after(60):
+        done = await trio.run_process(
+            [*COMMAND, *args], stdin=stdin, capture_stdout=True, capture_stderr=True, check=False
+        )
+    assert b"Traceback" not in done.stderr
+    return done.returncode, done.stdout, done.stderr.decode()
+
+
+@asynccontextmanager
+async def started(*args, until, **options):
+    """The process, and the match of `until` in its stderr."""
+    process = await trio.lowlevel.open_process([*COMMAND, *args], stderr=subprocess.PIPE, **options)
+    try:
+        with trio.fail_after(60):
+            said = b""
+            while not (match := re.search(until, said.decode())):
+                chunk = await process.stderr.receive_some()
+                assert chunk, said
+                said += chunk
+            yield process, match
+    finally:
+        process.send_signal(signal.SIGTERM)
+        with trio.CancelScope(shield=True):
+            await process.wait()
+            for stream in filter(None, [process.stdout, process.stderr]):
+                await stream.aclose()
+
+
+def on_terminal(*args):
+    """All that a terminal is sent."""
+    ours, theirs = os.openpty()
+    with subprocess.Popen([*COMMAND, *args], stdin=theirs, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+    os.close(ours)
+    return shown.decode()

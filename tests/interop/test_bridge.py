@@ -1,0 +1,65 @@
+"""The bridge between outside programs: the reference server behind it, the official client before it."""
+
+import sys
+
+import pytest
+import trio
+
+from tests.bridge.test_bridge import NEW, OLD, offered
+from tests.interop.test_client import everything
+from tests.peers import npm_program, python
+from trio_mcp import open_bridge, open_mcp_session
+from trio_mcp.types import ElicitResult
+
+OFFICIAL_CLIENT = """
+import sys, anyio
+from mcp import Client, StdioServerParameters
+
+async def main():
+    async with Client(StdioServerParameters(command=sys.argv[2], args=sys.argv[3:]), mode=sys.argv[1]) as client:
+        assert len((await client.list_tools()).tools) > 10
+        assert (await client.list_resources()).resources and (await client.list_prompts()).prompts
+        print((await client.call_tool("get-sum", {"a": 1, "b": 2})).content[0].text)
+
+anyio.run(main)
+"""
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+@pytest.mark.parametrize("transport", ["stdio", "streamableHttp", "sse"])
+async def test_server_everything_through_http(transport, version):
+    progress = []
+    async with (
+        everything(transport) as target,
+        open_bridge(target) as bridge,
+        offered(bridge, "http") as url,
+        open_mcp_session(
+            url,
+            timeout=60,
+            protocol_version=version,
+            on_elicit=lambda _: ElicitResult("accept", {"name": "Ada"}),
+            on_sample=lambda _: "Sampled.",
+        ) as session,
+    ):
+        assert session.server_info.name == "mcp-servers/everything"
+        assert "Ada" in (await session.call_tool("trigger-elicitation-request")).text
+        assert "Sampled." in (await session.call_tool("trigger-sampling-request", {"prompt": "Hi"})).text
+        operation = {"duration": 0.2, "steps": 2}
+        await session.call_tool("trigger-long-running-operation", operation, on_progress=progress.append)
+        assert [each.progress for each in progress] == [1, 2]
+
+        uri = "demo://resource/dynamic/text/1"
+        async with session.open_subscription(resources=[uri]) as changes:
+            await session.call_tool("toggle-subscriber-updates")
+            with trio.fail_after(30):
+                assert (await anext(changes)).uri == uri
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_the_official_client_on_stdio(mode):
+    bridge = [sys.executable, "-m", "trio_mcp", "bridge", "--", *npm_program("mcp-server-everything")]
+    with trio.fail_after(60):
+        done = await trio.run_process(
+            python("mcp2", "-c", OFFICIAL_CLIENT, mode, *bridge), capture_stdout=True
+        )
+    assert done.stdout == b"The sum of 1 and 2 is 3.\n"
