@@ -35,6 +35,9 @@ def check(data):
         return
     if isinstance(judged, dict) and data.count(b"[") + data.count(b"{") < 200:
         check_read(decoded, judged)
+        is_foreign = "jsonrpc" not in judged and judged.keys() - {"id", "method", "params", "result", "error"}
+        amid_noise = decode_message(data, True)
+        assert amid_noise.kind == "noise" if is_foreign else amid_noise == decoded
         id = judged.get("id")
         for edge in range(1, len(data), 1 + len(data) // 64):
             assert salvage(0, "", data[:edge], data[-edge:]).id in (None, id)

@@ -1,7 +1,7 @@
 """However the bytes are split, each line is one frame: itself, or a refusal if it is too long."""
 
 from fuzz.draw import splits
-from trio_mcp._wire.jsonrpc import BadMessage, decode_message
+from trio_mcp._wire.jsonrpc import decode_message
 from trio_mcp._wire.lines import LineFramer, find_message
 
 SEEDS = [
@@ -20,7 +20,7 @@ def check(data):
     for line, frame in zip(lines, whole, strict=True):
         assert frame == line if len(line) <= limit else "max_message_size" in frame.reason
         if start := find_message(line):
-            assert not isinstance(decode_message(line[start:]), BadMessage)
+            assert getattr(decode_message(line[start:]), "kind", "reply") == "reply"
 
 
 def frames(pieces, limit):

@@ -49,7 +49,7 @@ class _Relation(msgspec.Struct):
     meta: _Meta = msgspec.field(default=_Meta(), name="_meta")
 
 
-class _Waiter:
+class Waiter:
     """A caller's mailbox. It parks the task directly, since an Event for each call costs far more."""
 
     __slots__ = ("method", "outcome", "related", "task")
@@ -63,21 +63,29 @@ class _Waiter:
     def settle(self, outcome: Response | McpError) -> None:
         if self.outcome is None:
             self.outcome = outcome
-            self._wake()
+            self.wake()
 
     def relate(self, notification: Notification) -> None:
         if self.related is None:
             self.related = deque(maxlen=_MAX_RELATED)
         if self.outcome is None:
             self.related.append(notification)
-            self._wake()
+            self.wake()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         if self.task is not None:
             task, self.task = self.task, None
             trio.lowlevel.reschedule(task)
 
-    def abort(self, _: object) -> Abort:
+    async def attend(self, back: Peer) -> None:
+        """Pass on one notification, or else sleep until woken."""
+        if self.related:
+            await back.notify(self.related.popleft())
+        else:
+            self.task = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(self._abort)
+
+    def _abort(self, _: object) -> Abort:
         self.task = None
         return Abort.SUCCEEDED
 
@@ -103,7 +111,7 @@ class Multiplexer(Connection):
         self._nursery = nursery
         self._limits = limits
         self._report = report
-        self._pending: dict[RequestId, _Waiter] = kin._pending if kin else {}
+        self._pending: dict[RequestId, Waiter] = kin._pending if kin else {}
         self._inbound: Inbound = kin._inbound if kin else Inbound()
         self._answering = 0
         self._all_answered = trio.lowlevel.ParkingLot()
@@ -120,24 +128,26 @@ class Multiplexer(Connection):
         await trio.lowlevel.checkpoint_if_cancelled()
         self.check_open()
         frame = encode_message(request)
-        waiter = self._pending[request.id] = _Waiter(request.method)
+        waiter = self._pending[request.id] = Waiter(request.method)
         try:
-            await self.send(frame, envelope)
+            await self._send_request(frame, envelope, waiter, back)
             while waiter.outcome is None or waiter.related:
-                if waiter.related:
-                    await back.notify(waiter.related.popleft())
-                else:
-                    waiter.task = trio.lowlevel.current_task()
-                    await trio.lowlevel.wait_task_rescheduled(waiter.abort)
+                await waiter.attend(back)
         except BaseException:
             if waiter.outcome is None and request.method != "initialize":
-                self.send_soon(encode_message(cancellation(request.id)))
+                self._cancel(request.id, envelope)
             raise
         finally:
             del self._pending[request.id]
         if isinstance(waiter.outcome, McpError):
             raise waiter.outcome
         return waiter.outcome
+
+    def _send_request(self, frame: bytes, envelope: Envelope, waiter: Waiter, back: Peer) -> Awaitable[None]:
+        return self.send(frame, envelope)
+
+    def _cancel(self, id: RequestId, envelope: Envelope) -> None:
+        self.send_soon(encode_message(cancellation(id)))
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         await trio.lowlevel.checkpoint()
@@ -155,7 +165,7 @@ class Multiplexer(Connection):
 
     async def receive(self, frame: Frame, handler: Peer, envelope: Envelope = BARE) -> None:
         """Act on one frame. This waits only to refuse a request, which slows a peer that floods us."""
-        message = decode_message(frame) if isinstance(frame, bytes) else frame
+        message = decode_message(frame, self._report is not None) if isinstance(frame, bytes) else frame
         await self.dispatch(message, handler, envelope, frame)
 
     async def dispatch(
@@ -186,7 +196,7 @@ class Multiplexer(Connection):
         elif refusal := self._reject(message, frame):
             await self._respond(refusal)
 
-    def _find(self, id: RequestId | None) -> _Waiter | None:
+    def _find(self, id: RequestId | None) -> Waiter | None:
         if id is None:
             return None
         if id in self._pending:
@@ -227,7 +237,7 @@ class Multiplexer(Connection):
         elif self._report is None:
             return None if is_reply else bad.refusal()
         elif bad.kind == "noise":
-            noise = excerpt(frame) if isinstance(frame, bytes) else bad.reason
+            noise = excerpt(frame) if frame and isinstance(frame, bytes) else bad.reason
             logger.warning("Skipped output that is not MCP: %s", noise)
         else:
             self._report(ProtocolError(bad.reason))
@@ -239,9 +249,13 @@ class Multiplexer(Connection):
     ) -> None:
         try:
             if response := await self._inbound.run(scope, handler, request, self, envelope):
-                await self._respond(response)
+                await self._send_answer(response, envelope)
         finally:
             self._count_answering(-1)
+
+    def _send_answer(self, response: Response | list[Response], envelope: Envelope) -> Awaitable[None]:
+        """`envelope` is what the request came with."""
+        return self._respond(response)
 
     def _respond(self, response: Response | list[Response]) -> Awaitable[None]:
         return self._send_quietly(encode_response(response))
@@ -281,7 +295,7 @@ class Multiplexer(Connection):
                     for scope, request in admitted:
                         nursery.start_soon(answer_one, scope, request)
                 if responses:
-                    await self._respond(responses)
+                    await self._send_answer(responses, envelope)
             finally:
                 self._count_answering(-len(admitted))
 

@@ -112,6 +112,9 @@ class _RawMembers(TypedDict, total=False):
     error: Raw
 
 
+_OnlyMembers = msgspec.defstruct(
+    "_OnlyMembers", [(name, Raw, _ABSENT) for name in _RawMembers.__annotations__], forbid_unknown_fields=True
+)
 _decode_members = msgspec.json.Decoder(_Members).decode
 
 
@@ -127,13 +130,31 @@ def encode_message(message: Message | list[Response]) -> bytes:
     return data
 
 
-def decode_message(data: bytes) -> Message | BadMessage | list[Message | BadMessage]:
-    """The message in `data`, or the batch of them. Never raises."""
+def decode_message(data: bytes, noisy: bool = False) -> Message | BadMessage | list[Message | BadMessage]:
+    """The message in `data`, or the batch of them. Never raises.
+
+    `noisy` says that lines of a JSON log may come this way, with an "id" and a "result" of their own.
+    """
     try:
-        return _classify(_decode_members(data), data)
+        members = _decode_members(data)
+        if members.jsonrpc is not None or not noisy:
+            return _classify(members, data)
     except (ValueError, RecursionError):
         data = mend_surrogates(data.removeprefix(b"\xef\xbb\xbf"))
+    if noisy and _is_foreign(data):
+        return BadMessage(INVALID_REQUEST, 'invalid message: it has no "jsonrpc"')
     return _decode_batch(data) if data.lstrip().startswith(b"[") else _decode_odd(data)
+
+
+def _is_foreign(data: bytes) -> bool:
+    """An object without "jsonrpc", and with a member that no message has."""
+    with suppress(msgspec.DecodeError):
+        if "jsonrpc" not in PLAIN.decode(data, _RawMembers):
+            try:
+                PLAIN.decode(data, _OnlyMembers)
+            except msgspec.ValidationError:
+                return True
+    return False
 
 
 @cache

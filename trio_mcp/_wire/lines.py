@@ -34,6 +34,11 @@ def find_message(line: bytes) -> int | None:
     """Where a message starts, in a line that begins with noise: a banner that lacked its newline."""
     for start in islice(_MESSAGE_START.finditer(line, 1), 8):
         rest = line[start.start() :]
-        if b'"jsonrpc"' in rest and not isinstance(decode_message(rest), BadMessage):
+        if b'"jsonrpc"' not in rest:
+            continue
+        if not isinstance(message := decode_message(rest), BadMessage):
+            return start.start()
+        # A malformed reply must still fail its call. One that a log quotes, in JSON or in part, must not.
+        if message.kind == "reply" and rest.rstrip().endswith(b"}") and not line.lstrip().startswith(b"{"):
             return start.start()
     return None

@@ -1,7 +1,5 @@
 """The client of Streamable HTTP, in both eras. Each request is a POST that runs in its caller's task."""
 
-from collections.abc import Callable
-
 import trio
 from msgspec import Struct
 
@@ -15,7 +13,7 @@ from ..._errors import (
 from ..._protocol.headers import SESSION_HEADER, VERSION_HEADER
 from ..._protocol.names import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 from ..._protocol.revisions import Revision
-from ..._rpc.inbound import CANCELLED, cancellation
+from ..._rpc.inbound import CANCELLED
 from ..._rpc.interfaces import BARE, Envelope, Peer, Report
 from ..._rpc.limits import Limits
 from ..._rpc.multiplexer import same_id
@@ -108,7 +106,7 @@ class StreamableConnection(HttpConnection):
             and not self._closed
         ):
             self._listening = trio.Event()
-            self._nursery.start_soon(self._listen, self._listening.set)
+            self._nursery.start_soon(self._listen, self._listening)
             # Servers drop a question that they would put on a stream that is not open yet.
             with trio.move_on_after(_HEAD_START):
                 await self._listening.wait()
@@ -174,10 +172,13 @@ class StreamableConnection(HttpConnection):
         except (TransportError, ProtocolError):
             raise
         except BaseException:
-            # In the stateless era, closing the response has said it.
-            if self._handshake_era:
-                self.send_soon(encode_message(cancellation(request.id)), call.envelope)
+            self._abandon(call)
             raise
+
+    def _abandon(self, call: _Call) -> None:
+        # In the stateless era, closing the response has said it.
+        if self._handshake_era:
+            self._cancel(call.request.id, call.envelope)
 
     def _read_refusal(self, request: Request, reply: Reply, body: bytes) -> Response:
         if self._notice_expiry(reply, body):
@@ -223,19 +224,20 @@ class StreamableConnection(HttpConnection):
             responses = [await self._take(call, item) for item in message]
             return next(filter(None, responses), None)
         elif isinstance(message, Notification) and message.method != CANCELLED:
-            await call.back.notify(message)
-        elif not isinstance(message, BadMessage):
-            await self._receive_while_open(encode_message(message), call.back)
-        elif message.kind in ("reply", "unknown") and (message.id is None or same_id(id, message.id)):
+            try:
+                await call.back.notify(message)
+            except (TransportError, ProtocolError):  # from the user's callback, so the call still runs
+                self._abandon(call)
+                raise
+        elif (
+            isinstance(message, BadMessage)
+            and message.kind in ("reply", "unknown")
+            and (message.id is None or same_id(id, message.id))
+        ):
             raise ProtocolError(f"bad response to {call.request.method}: {message.reason}")
-        else:
-            await self._receive_while_open(message, call.back)
+        elif not self._closed:  # a caller's task can outlive the nursery in which requests are answered
+            await self.dispatch(message, call.back, call.envelope)
         return None
-
-    async def _receive_while_open(self, frame: Frame, back: Peer) -> None:
-        # A caller's task can outlive the nursery in which requests are answered.
-        if not self._closed:
-            await self.receive(frame, back)
 
     async def _follow_stream(self, call: _Call, reply: Reply) -> Response:
         """Read events until the response, across as many connections as the server wants."""
@@ -275,7 +277,7 @@ class StreamableConnection(HttpConnection):
                         f"that ended with no response to {call.request.method}"
                     )
                 for event in parser.feed(chunk):
-                    if frame := self._message_in(event, reply):
+                    if frame := self._message_in(call, event, reply):
                         message = decode_message(frame) if isinstance(frame, bytes) else frame
                         if response := await self._take(call, message):
                             return response
@@ -284,9 +286,10 @@ class StreamableConnection(HttpConnection):
         finally:
             await (self._release(reply) if response else reply.aclose())
 
-    def _message_in(self, event: Event, reply: Reply) -> Frame | None:
+    def _message_in(self, call: _Call, event: Event, reply: Reply) -> Frame | None:
         if event.type == "endpoint" and not self._session_headers:
-            raise _OlderTransport(f"{describe(reply.request)} opened an HTTP+SSE stream")
+            kind = _OlderTransport if call.request.method == "initialize" else ProtocolError
+            raise kind(f"{describe(reply.request)} opened an HTTP+SSE stream")
         if text := error_event(event):
             raise TransportError(f"{describe(reply.request)}: {text}")
         return event.data if event.type in ("message", "error") else None
@@ -316,7 +319,7 @@ class StreamableConnection(HttpConnection):
             self._notice_expiry(reply, body)
         raise reply.error(body, "which is not an event stream" if reply.ok else "")
 
-    async def _listen(self, settled: Callable[[], None]) -> None:
+    async def _listen(self, settled: trio.Event) -> None:
         """Keep the optional GET stream open, for as long as the server has one to offer."""
         parser = SseParser(self._limits.max_message_size)
         failures, has_worked = 0, False
@@ -325,7 +328,9 @@ class StreamableConnection(HttpConnection):
             try:
                 reply = await self._get_stream(parser, resuming=has_worked, background=True)
                 has_worked = True
-                settled()
+                if settled.is_set() and not parser.last_event_id:
+                    self.note_gap()
+                settled.set()
                 try:
                     while chunk := await reply.receive():
                         for event in parser.feed(chunk):
@@ -334,13 +339,17 @@ class StreamableConnection(HttpConnection):
                 finally:
                     await reply.aclose()
             except McpError as error:
-                settled()
                 logger.debug("No stream of the server's own messages: %s", error)
                 # A later call may log in, so 401 is worth another try.
                 if isinstance(error, HttpStatusError) and not is_transient(error) and error.status != 401:
                     if not parser.last_event_id:
+                        self.hears_changes = False
+                        if has_worked:
+                            self.note_gap()
                         return
                     parser.last_event_id = ""
+            finally:
+                settled.set()
             failures = 1 if trio.current_time() - start > _STEADY_SECONDS else failures + 1
             await trio.sleep(_pause(parser, backoff(failures)))
             parser = self._next_parser(parser)

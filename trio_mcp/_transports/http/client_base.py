@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import re
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -12,11 +13,12 @@ from typing import Self
 import trio
 
 from ..._errors import ConnectionLost, McpError
+from ..._rpc.inbound import cancellation, encode_response
 from ..._rpc.interfaces import BARE, Envelope, Peer, Report
 from ..._rpc.limits import Limits
 from ..._rpc.multiplexer import Multiplexer
 from ..._rpc.tasks import backoff, open_background
-from ..._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, Response, decode_message
+from ..._wire.jsonrpc import RequestId, Response, decode_message, encode_message
 from .client_reply import Reply, is_transient
 from .client_sender import POST, Sender
 from .targets import HttpTarget, checked_headers
@@ -28,6 +30,13 @@ _CLOSE_TIMEOUT = 2.0
 _CANCEL_TIMEOUT = 10.0
 _MAX_LINGERING = 64
 _ANSWER_ATTEMPTS = 5
+# How servers say it. From the start, since a tool may speak of a "checkout session" that has expired.
+_EXPIRY = re.compile(
+    r"((bad request|not found): )?(the )?("
+    r"(no valid|unknown|invalid|expired|invalid or \w+|could not find) (mcp.)?session\b"
+    r"|(mcp.)?session( id)?( \S+)? (is |was |has |has been )?(not found|unknown|invalid|expired|terminated))",
+    re.IGNORECASE,
+)
 
 
 def error_in(body: bytes) -> Response | None:
@@ -147,11 +156,11 @@ class HttpConnection(Multiplexer):
         with Errand(self._errands):
             await self._post(frame, envelope)
 
-    async def _send_quietly(self, frame: bytes) -> None:
+    async def _send_answer(self, response: Response | list[Response], envelope: Envelope) -> None:
         """An answer is safe to send twice. Without it, the call that asked would wait for its timeout."""
         for attempt in range(1, _ANSWER_ATTEMPTS + 1):
             try:
-                await self.send(frame)
+                await self.send(encode_response(response), envelope)
                 return
             except McpError as error:
                 if self.lost is not None:
@@ -161,10 +170,10 @@ class HttpConnection(Multiplexer):
                     return
             await trio.sleep(backoff(attempt))
 
-    def send_soon(self, frame: bytes, envelope: Envelope = BARE) -> None:
+    def _cancel(self, id: RequestId, envelope: Envelope) -> None:
         if self.lost is None:
             self._unsent += 1
-            self._nursery.start_soon(self._send_unawaited, frame, envelope)
+            self._nursery.start_soon(self._send_unawaited, encode_message(cancellation(id)), envelope)
 
     async def _send_unawaited(self, frame: bytes, envelope: Envelope) -> None:
         try:
@@ -211,11 +220,9 @@ class HttpConnection(Multiplexer):
         if reply.status not in (400, 404) or not self._was_in_session(reply):
             return False
         answer = error_in(body)
-        # An error from the request's own handler shows that it ran, whatever the status and the words.
-        if answer and answer.error and answer.id is not None:
-            code = answer.error.code
-            if code in (METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR) or b"session" not in body.lower():
-                return False
+        # An error with an id may be the handler's own, and then the request has run.
+        if answer and answer.error and answer.id is not None and not _EXPIRY.match(answer.error.message):
+            return False
         if reply.status == 400 and b"session" not in body.lower():
             return False
         self.lose(ConnectionLost(f"the server has ended the session: {reply.error(body)}"))

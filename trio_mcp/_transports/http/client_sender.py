@@ -70,9 +70,10 @@ class _Client(httpx.AsyncClient):
         if content is not None:
             headers["content-length"] = str(len(content))
         stream = _Content(content or b"")
-        request = httpx.Request(
-            method, url, headers=headers, cookies=self.cookies, stream=stream, extensions=extensions
-        )
+        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=extensions)
+        if self.cookies:
+            request.headers.encoding = "utf-8"  # a cookie need not be ASCII
+            self.cookies.set_cookie_header(request)
         request.read()
         return request
 
@@ -141,9 +142,12 @@ class Sender:
         if self._moved:
             url = self._moved.get(str(url), url)
         while True:
-            request = self._client.build_request(
-                method, url, headers=merged, content=body, extensions=extensions
-            )
+            try:
+                request = self._client.build_request(
+                    method, url, headers=merged, content=body, extensions=extensions
+                )
+            except Exception as error:
+                raise failure(httpx.Request(method, str(url)), error)  # noqa: B904 (it sets the cause)
             if type(request.stream) is httpx.ByteStream:
                 request.stream = _Content(request.content)
             token = _sending.set(True)

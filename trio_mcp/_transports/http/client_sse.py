@@ -5,8 +5,9 @@ from collections.abc import Callable
 import trio
 
 from ..._errors import ConnectionLost, ProtocolError, TransportError
-from ..._rpc.interfaces import BARE, Envelope
-from ..._rpc.tasks import backoff
+from ..._rpc.interfaces import BARE, Envelope, Peer
+from ..._rpc.multiplexer import Waiter
+from ..._rpc.tasks import backoff, open_nursery
 from ..._text import excerpt
 from ..._wire.jsonrpc import BadMessage, Response, decode_message
 from ..._wire.sse import Event, SseParser
@@ -100,6 +101,21 @@ class SseConnection(HttpConnection):
             await super().send(frame, envelope)
         finally:
             self._room.release()
+
+    async def _send_request(self, frame: bytes, envelope: Envelope, waiter: Waiter, back: Peer) -> None:
+        """Some servers hold the POST until the call ends, so its progress is passed on meanwhile."""
+        posted = False
+
+        async def post() -> None:
+            nonlocal posted
+            await self.send(frame, envelope)
+            posted = True
+            waiter.wake()
+
+        async with open_nursery() as nursery:
+            nursery.start_soon(post)
+            while not posted:
+                await waiter.attend(back)
 
     async def _accept(self, reply: Reply) -> None:
         if reply.status != 200 or reply.streams:

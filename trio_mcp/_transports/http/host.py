@@ -130,7 +130,6 @@ class Host:
     def _admit(self, sock: socket.socket, nursery: trio.Nursery) -> None:
         with ExitStack() as unless_served:
             unless_served.enter_context(sock)
-            sock.setblocking(False)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             connection = HttpConnection(self, sock)
             if len(self._connections) < self.limits.max_connections:

@@ -12,64 +12,14 @@ import trio
 
 from .exchange import Exchange, Headers, HttpRequest, Refusal, too_slow
 from .request_parser import RequestParser
+from .sockets import BROKEN, READ_SIZE, Socket
 
 if TYPE_CHECKING:
     from .host import Host
 
 logger = logging.getLogger("trio_mcp")
 
-_READ_SIZE = 65536
 _LINGER = 5.0
-_BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
-
-
-class _Socket(trio.abc.Stream):
-    """Trio's own stream yields to the scheduler even when it need not wait, which halves the speed."""
-
-    __slots__ = ("_stall_timeout", "socket")
-
-    def __init__(self, sock: socket.socket, stall_timeout: float) -> None:
-        self.socket = sock
-        self._stall_timeout = stall_timeout
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        while (descriptor := self.socket.fileno()) >= 0:
-            try:
-                await trio.lowlevel.wait_readable(descriptor)
-                return self.socket.recv(max_bytes or _READ_SIZE)
-            except BlockingIOError:
-                pass
-            except OSError as error:
-                raise trio.BrokenResourceError from error
-        raise trio.ClosedResourceError
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        while True:
-            try:
-                sent = self.socket.send(data)
-            except BlockingIOError:
-                sent = 0
-            except OSError as error:
-                raise trio.BrokenResourceError from error
-            if sent == len(data):
-                return
-            data = memoryview(data)[sent:]
-            await self.wait_send_all_might_not_block()
-
-    async def wait_send_all_might_not_block(self) -> None:
-        with trio.move_on_after(self._stall_timeout):
-            await trio.lowlevel.wait_writable(self.socket)
-            return
-        raise trio.BrokenResourceError("the client read nothing for idle_timeout")
-
-    async def aclose(self) -> None:
-        if self.socket.fileno() >= 0:
-            trio.lowlevel.notify_closing(self.socket)
-            self.socket.close()
-
-    def send_eof(self) -> None:
-        with suppress(OSError):
-            self.socket.shutdown(socket.SHUT_WR)
 
 
 @lru_cache(64)
@@ -89,7 +39,7 @@ class HttpConnection(Exchange):
     def __init__(self, host: "Host", sock: socket.socket) -> None:
         self.waiting_since = self.deadline = math.inf
         self._host = host
-        self._socket = _Socket(sock, host.limits.idle_timeout)
+        self._socket = Socket(sock, host.limits.idle_timeout)
         self._stream: trio.abc.Stream = self._socket
         if host.ssl_context is not None:
             self._stream = trio.SSLStream(
@@ -174,9 +124,9 @@ class HttpConnection(Exchange):
             data, self._read_ahead = self._read_ahead, b""
             return data
         try:
-            if data := bytes(await self._stream.receive_some(_READ_SIZE)):
+            if data := bytes(await self._stream.receive_some(READ_SIZE)):
                 return data
-        except _BROKEN:
+        except BROKEN:
             pass
         self.drop()
         await trio.lowlevel.checkpoint()
@@ -223,11 +173,11 @@ class HttpConnection(Exchange):
             return
         self._watcher = watcher = trio.Event()
         try:
-            while self._watchable and len(self._read_ahead) < _READ_SIZE:
-                if not (data := await self._stream.receive_some(_READ_SIZE)):
+            while self._watchable and len(self._read_ahead) < READ_SIZE:
+                if not (data := await self._stream.receive_some(READ_SIZE)):
                     raise trio.BrokenResourceError
                 self._read_ahead += bytes(data)
-        except _BROKEN:
+        except BROKEN:
             self.drop()
         finally:
             self._watcher = None
@@ -236,7 +186,7 @@ class HttpConnection(Exchange):
     async def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
         head = self._begin(status, headers)
         head += b"\r\n" if status == 204 else b"content-length: %d\r\n\r\n" % len(body)
-        if len(body) > _READ_SIZE and not self._is_head:
+        if len(body) > READ_SIZE and not self._is_head:
             await self._send(head)
             await self._send(body)
         else:
@@ -271,13 +221,13 @@ class HttpConnection(Exchange):
     async def _send(self, data: bytes) -> None:
         try:
             await self._stream.send_all(data)
-        except _BROKEN:
+        except BROKEN:
             self.drop()
             await trio.lowlevel.checkpoint()
 
     async def _close_gently(self) -> None:
         """Closing a socket with unread input resets it, and the client would lose our last response."""
-        with trio.move_on_after(_LINGER) as self._scope, suppress(*_BROKEN):
+        with trio.move_on_after(_LINGER) as self._scope, suppress(*BROKEN):
             if self._farewell is not None:
                 await self.refuse(self._farewell)
             elif self._parser.is_empty and not self._parser.has_body and not self._read_ahead:

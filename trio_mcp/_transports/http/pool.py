@@ -16,61 +16,16 @@ import h11
 import httpx
 import trio
 
-_READ_SIZE = 65536
+from .sockets import BROKEN, READ_SIZE, Socket
+
+_MAX_HEAD = 100 * 1024  # as in httpcore
 _MAX_IDLE = 256
 # Node and uvicorn close after 5 s, and a request that crosses the close cannot be sent again.
 _IDLE_SECONDS = 4.0
-_BROKEN = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
+_BROKEN = (OSError, *BROKEN)
 
 BODY = "trio_mcp.body"
 """The response extension that holds its `Body`."""
-
-
-class _Socket(trio.abc.Stream):
-    """Trio's own stream goes through the scheduler even when it need not wait, and closes only async."""
-
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self.peer = ""
-        with suppress(OSError):  # already reset, as the first read will say
-            self.peer = stream.socket.getpeername()[0]
-        self._socket = socket.socket(fileno=stream.socket.detach())
-        self._socket.setblocking(False)
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        rest = memoryview(data)
-        while rest:
-            try:
-                rest = rest[self._socket.send(rest) :]
-            except BlockingIOError:
-                await self.wait_send_all_might_not_block()
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await trio.lowlevel.wait_writable(self._socket)
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        while self._socket.fileno() >= 0:
-            await trio.lowlevel.wait_readable(self._socket)
-            try:
-                return self._socket.recv(max_bytes or _READ_SIZE)
-            except BlockingIOError:
-                pass
-        raise trio.ClosedResourceError("the connection was closed")
-
-    def is_quiet(self) -> bool:
-        """An idle connection that has something to read has been closed, or is about to be."""
-        try:
-            self._socket.recv(1, socket.MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    def close(self) -> None:
-        if self._socket.fileno() >= 0:
-            trio.lowlevel.notify_closing(self._socket)
-            self._socket.close()
-
-    async def aclose(self) -> None:
-        self.close()
 
 
 def _cause(error: BaseException) -> str:
@@ -82,10 +37,13 @@ def _cause(error: BaseException) -> str:
 class _Line:
     """One connection."""
 
-    def __init__(self, raw: _Socket) -> None:
-        self.raw = raw
-        self.stream: trio.abc.Stream = raw
-        self.http = h11.Connection(h11.CLIENT)
+    def __init__(self, stream: trio.SocketStream) -> None:
+        self.peer = ""
+        with suppress(OSError):  # already reset, as the first read will say
+            self.peer = stream.socket.getpeername()[0]
+        self.raw = Socket(socket.socket(fileno=stream.socket.detach()))
+        self.stream: trio.abc.Stream = self.raw
+        self.http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD)
         self.expiry = 0.0
 
     async def start(self, request: httpx.Request) -> h11.Response:
@@ -111,7 +69,7 @@ class _Line:
 
     async def receive(self) -> None:
         try:
-            data = await self.stream.receive_some(_READ_SIZE)
+            data = await self.stream.receive_some(READ_SIZE)
         except _BROKEN as error:
             raise httpx.ReadError(_cause(error)) from error
         if not data and self.http.their_state is h11.SEND_RESPONSE:
@@ -203,7 +161,7 @@ class _Origin(httpx.AsyncBaseTransport):
             "http_version": b"HTTP/" + head.http_version,
             "reason_phrase": head.reason,
             BODY: body,
-            "trio_mcp.peer": line.raw.peer,
+            "trio_mcp.peer": line.peer,
         }
         return httpx.Response(
             head.status_code, headers=head.headers.raw_items(), stream=body, extensions=extensions
@@ -220,7 +178,7 @@ class _Origin(httpx.AsyncBaseTransport):
     async def _connect(self) -> _Line:
         line = None
         try:
-            line = _Line(_Socket(await trio.open_tcp_stream(self._host, self._port)))
+            line = _Line(await trio.open_tcp_stream(self._host, self._port))
             self._open.add(line)
             if self._tls is not None:
                 secure = trio.SSLStream(

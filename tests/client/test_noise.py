@@ -1,0 +1,31 @@
+"""Output on a pipe that only looks like a reply, and a reply that looks like noise."""
+
+import pytest
+
+from tests.client.scripted import scripted, text
+from trio_mcp import ProtocolError
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"level":"info","id":%d,"result":{"rows":1}}',
+        b'{"id":%d,"result":{},"error":"none","level":"info"}',
+        b'{"level":"debug","sent":{"jsonrpc":"2.0","id":%d,"result":{}}}',
+        b'sending {"jsonrpc":"2.0","id":%d,"result":{"content":[...',
+    ],
+)
+async def test_a_log_line_settles_no_call(line):
+    async with scripted() as (session, script):
+        job, request = await script.call(session.call_tool, "a")
+        await script.write(line % request["id"] + b"\n")
+        await script.reply(request, text("real"))
+        assert (await job.result()).text == "real"
+
+
+async def test_a_malformed_reply_behind_a_banner_fails_its_call(autojump_clock):
+    async with scripted() as (session, script):
+        job, request = await script.call(session.call_tool, "a")
+        await script.write(b'working...{"jsonrpc":"2.0","id":%d,"result":{"x":NaN}}\n' % request["id"])
+        with pytest.raises(ProtocolError, match="bad response"):
+            await job.result()
