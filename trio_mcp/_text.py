@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m|\r(?=\n)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|header|cookie|^-H$", re.IGNORECASE)
-_URL = re.compile(r"([a-z][a-z0-9+.-]{0,31}://)([^/?#]*@)?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_SECRET = "key|token|secret|passw|pwd|auth|credential|header|cookie"
+_SECRET_OPTION = re.compile(rf"-H|-[^=]*(?:{_SECRET})[^=]*", re.IGNORECASE)
+_SECRET_VALUE = re.compile(rf"""((?:^--env=\w*|(?:{_SECRET})[\w-]{{0,40}})["']?\s*[=:]).*""", re.I | re.S)
+# A password that was not percent-encoded may hold a slash.
+_URL = re.compile(r"(://)([^/?#]*@|[^/?#:]*:(?!\d+/)[^?#]*@)?([^?#]*)(.*)", re.DOTALL)
 
 
 def printable(text: str) -> str:
@@ -31,11 +34,10 @@ def safe_command(argv: Sequence[str]) -> str:
     """A command line without the arguments that look like credentials."""
     shown = []
     for previous, argument in zip(["", *argv], argv, strict=False):
-        name, equals, _ = argument.partition("=")
-        if previous.startswith("-") and "=" not in previous and _SECRET_NAME.search(previous):
+        if _SECRET_OPTION.fullmatch(previous):
             shown.append("...")
-        elif equals and (previous in ("-e", "--env") or _SECRET_NAME.search(name)) and "://" not in name:
-            shown.append(f"{name}=...")
+        elif previous in ("-e", "--env") and (variable := re.match(r"\w+=", argument)):
+            shown.append(f"{variable[0]}...")
         else:
-            shown.append(safe_url(argument))
+            shown.append(_SECRET_VALUE.sub(r"\1...", safe_url(argument)))
     return excerpt(shlex.join(shown), 400)

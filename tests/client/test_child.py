@@ -175,3 +175,18 @@ async def test_the_program_is_found_through_path_and_pathext(rough, monkeypatch,
     monkeypatch.setenv("PATHEXT", os.pathsep.join([".exe", ".cmd"]))
     async with open_mcp_session(Stdio("npx", *child.args, env={"PATH": str(tmp_path)})) as session:
         assert await describe(session)
+
+
+async def test_a_death_that_nobody_has_noticed_yet_costs_no_call(rough):
+    async with open_mcp_session(rough(), on_error=lambda error: None) as session:
+        pid = (await describe(session))["pid"]
+        os.kill(pid, signal.SIGKILL)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        assert (await describe(session))["pid"] != pid
+
+
+async def test_an_exception_from_on_stderr_is_reported(rough):
+    errors = []
+    async with open_mcp_session(rough(on_stderr=int), on_error=errors.append) as session:
+        assert (await session.call_tool("flood")).text
+    assert isinstance(errors[0].__cause__, ValueError)

@@ -122,7 +122,37 @@ def test_bad_arguments_fail_at_once(target, options, message):
         open_mcp_session(target, **options)
 
 
-def test_a_command_is_shown_without_its_secrets():
-    arguments = "run -e A=s3cret --api-key s3cret --token=s3cret postgres://me:s3cret@db/x?p=s3cret image"
-    shown = repr(Stdio("docker", *arguments.split(), env={"KEY": "s3cret"}))
-    assert "s3cret" not in shown and "docker run" in shown and "image" in shown
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-e", "A=s3cret"],
+        ["--env=PAT=s3cret"],
+        ["--api-key", "s3cret"],
+        ["--token=s3cret"],
+        ["-H", "X-Id: s3cret"],
+        ["--config", '{"apiKey": "s3cret"}'],
+        ["Server=db;Password=s3cret"],
+        ["postgres://me:s3cret@db/x?p=s3cret"],
+        ["--db=postgres://me:ab/s3cret@db:5432/x"],
+    ],
+)
+def test_a_command_is_shown_without_its_secrets(arguments):
+    shown = repr(Stdio("docker", "run", *arguments, "image", "http://a:80/@b", env={"KEY": "s3cret"}))
+    assert "s3cret" not in shown and "docker run" in shown and "image http://a:80/@b" in shown
+
+
+async def test_a_malformed_server_info_is_ignored():
+    async with unopened() as (script, stream):
+        script.speak(HANDSHAKE)
+        script.answers["initialize"]["serverInfo"] = {"name": "old", "version": 1}
+        assert await version_of(stream) == HANDSHAKE
+
+
+async def test_discovery_is_tried_again_if_the_handshake_is_refused():
+    async with unopened() as (script, stream):
+        job, probe = await script.call(version_of, stream)
+        await script.refuse(probe, -32603)
+        hello = await script.next()
+        script.speak(STATELESS)
+        await script.refuse(hello, -32022, {"supported": [STATELESS]})
+        assert await job.result() == STATELESS

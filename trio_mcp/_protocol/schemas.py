@@ -1,9 +1,20 @@
 """Checking values against the JSON Schemas that tools declare."""
 
+from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from .._text import excerpt
 from .base import JsonObject
+
+_MAX_COST = 100_000
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_HOLDS_NAMED = ("properties", "patternProperties", "dependentSchemas")
+_DESCENDS = ("items", "prefixItems", "contains", "additionalProperties", "propertyNames")
+
+
+class UnresolvedReference(ValueError):
+    """The schema names a part, a document or a dialect that we do not have."""
 
 
 class Schema:
@@ -16,7 +27,9 @@ class Schema:
             # Without `offline`, a peer's `$ref` could make us fetch a URL or read a file.
             self._validator = jsonschema_rs.validator_for(schema, offline=True)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise ValueError(excerpt(getattr(error, "message", str(error)))) from None
+            is_reference = "Referencing" in type(getattr(error, "kind", error)).__name__
+            message = excerpt(getattr(error, "message", str(error)))
+            raise (UnresolvedReference if is_reference else ValueError)(message) from None
 
     def problem(self, value: Any) -> str | None:
         """What is wrong with `value`, and where; None if it is valid."""
@@ -29,3 +42,38 @@ class Schema:
             message = message if len(message) < 300 else f"{message[:100]} ... {message[-150:]}"
             return excerpt(f"{message} at {path}" if path else message, 500)
         return None
+
+
+def peer_schema(schema: JsonObject) -> Schema:
+    """Like `Schema`, but refuses one whose references multiply: checking could block the loop for hours."""
+    costs: dict[int, int] = {}
+
+    def cost(node: Any) -> int:
+        """How many subschemas one value, and the costliest chain of values inside it, is checked against."""
+        if isinstance(node, list):
+            return sum(map(cost, node))
+        if not isinstance(node, dict):
+            return 0
+        if id(node) not in costs:
+            costs[id(node)] = 1  # what a cycle counts as
+            named = [node[keyword] for keyword in _HOLDS_NAMED if isinstance(node.get(keyword), dict)]
+            inner = [*map(node.get, _DESCENDS), *(item for group in named for item in group.values())]
+            in_place = [*map(node.get, _IN_PLACE), follow(schema, node.get("$ref"))]
+            costs[id(node)] = 1 + cost(in_place) + max(map(cost, inner))
+        return costs[id(node)]
+
+    with suppress(RecursionError):
+        if cost(schema) <= _MAX_COST:
+            return Schema(schema)
+    raise ValueError(f"it is too deep, or expands to more than {_MAX_COST} subschemas")
+
+
+def follow(root: Any, reference: object) -> Any:
+    """What a `$ref` that is a JSON Pointer into `root` names. None for any other, or if it is not there."""
+    if not (isinstance(reference, str) and (reference == "#" or reference.startswith("#/"))):
+        return None
+    with suppress(LookupError, TypeError, ValueError):
+        for step in unquote(reference).split("/")[1:]:
+            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
+        return root
+    return None
