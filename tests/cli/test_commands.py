@@ -53,6 +53,7 @@ async def test_a_served_file_takes_every_command():
         (["call", *ODD], 2, "Give the tool's name before --"),
         (["list", "--config", "none.json", "a"], 1, "none.json"),
         (["serve", f"{ODD_FILE}:sever"], 1, "did you mean 'server'?"),
+        (["call", "picture", "-o", "no/such.png", *ODD], 2, "cannot write the file 'no/such.png'"),
         (["lsit"], 2, "lsit"),
     ],
 )
@@ -152,7 +153,7 @@ async def test_a_login_is_stored_used_and_forgotten():
         assert out == b"ada read\n"
         assert issuer.issued[-1] not in err
         assert (await run("call", url, "restock"))[2].endswith(
-            f"run `trio-mcp login {url} --scope ...` with those and the ones that you have\n"
+            f"run `trio-mcp login {url}` with a --scope for each\n"
         )
         assert (await run("logout", url))[2] == f"Logged out of {url}\n"
         assert (await run("list", url))[0] == 1

@@ -16,7 +16,8 @@ import sys, anyio
 from mcp import Client, StdioServerParameters
 
 async def main():
-    async with Client(StdioServerParameters(command=sys.argv[2], args=sys.argv[3:]), mode=sys.argv[1]) as client:
+    server = StdioServerParameters(command=sys.argv[2], args=sys.argv[3:])
+    async with Client(server, mode=sys.argv[1]) as client:
         assert len((await client.list_tools()).tools) > 10
         assert (await client.list_resources()).resources and (await client.list_prompts()).prompts
         print((await client.call_tool("get-sum", {"a": 1, "b": 2})).content[0].text)

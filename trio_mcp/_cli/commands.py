@@ -1,6 +1,7 @@
 """The command line's grammar, and how a command ends. `--help` imports nothing but this."""
 
 import errno
+import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -166,7 +167,7 @@ def call(as_json: bool, output: str | None, **options: Any) -> None:
     """
     from . import client
 
-    _check_one_form(as_json, output)
+    _check_output(as_json, output)
     target, (name, *words) = _locate(options, "tool's name", None)
     _run(client.call, target, name, words, as_json, output)
 
@@ -178,14 +179,19 @@ def read(as_json: bool, output: str | None, **options: Any) -> None:
     """Read a resource."""
     from . import client
 
-    _check_one_form(as_json, output)
+    _check_output(as_json, output)
     target, [uri] = _locate(options, "URI", 1)
     _run(client.read, target, uri, as_json, output)
 
 
-def _check_one_form(as_json: bool, output: str | None) -> None:
+def _check_output(as_json: bool, output: str | None) -> None:
     if as_json and output is not None:
         raise click.UsageError("Give --json or --output. To save the JSON, redirect it.")
+    # Afterwards, the tool would have run and its result be lost.
+    if output is not None and output != "-":
+        place = output if os.path.exists(output) else os.path.dirname(output) or "."
+        if not output or os.path.isdir(output) or not os.access(place, os.W_OK):
+            raise click.UsageError(f"--output cannot write the file {output!r}.")
 
 
 @cli.command(cls=_Command, usage="PROMPT [KEY=VALUE]...", example="review topic=tea")
@@ -324,6 +330,8 @@ def _run(command: Callable[..., Awaitable[None]], *args: Any, is_server: bool = 
     if not logging.getLogger().handlers:  # A served file may have set up its own.
         logging.getLogger().addHandler(LogHandler(tracebacks=is_server))
     trio.run(main)
+    if signal.SIGINT in received and sys.stderr.isatty():
+        click.echo(err=True)  # The terminal has shown ^C.
     if received and not is_server:
         sys.exit(128 + received[0])
 

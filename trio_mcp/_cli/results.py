@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 from collections.abc import Sequence
+from itertools import chain, count, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +90,8 @@ def _save(pieces: Sequence[bytes], output: str) -> None:
         write(pieces[0])
         return
     first = Path(output)
-    for number, data in enumerate(pieces, 1):
-        path = first if number == 1 else first.with_stem(f"{first.stem}-{number}")
-        # The user did not name the further files, so none is replaced.
-        with path.open("wb" if number == 1 else "xb") as file:
-            file.write(data)
+    # The user did not name the further files, so none is replaced.
+    further = (first.with_stem(f"{first.stem}-{number}") for number in count(2))
+    for path, data in zip(chain([first], filterfalse(Path.exists, further)), pieces, strict=False):
+        path.write_bytes(data)
         say(f"Saved {len(data):,} bytes to {path}")

@@ -118,7 +118,7 @@ class Target:
         return text
 
     def _relay(self, text: str) -> None:
-        say(text, end="")
+        say(self.hide(text), end="")
 
     @property
     def url(self) -> str:
@@ -177,7 +177,7 @@ class Target:
         if isinstance(error, LoginRequired) or (isinstance(error, HttpStatusError) and error.status == 401):
             remedy = f"run `trio-mcp login {self._named}`"
             if getattr(error, "code", None) == "insufficient_scope":
-                remedy = f"{remedy[:-1]} --scope ...` with those and the ones that you have"
+                remedy = f"{remedy} with a --scope for each"
             elif "authorization" in self.server.headers:
                 remedy = f"check the Authorization header, or drop it and {remedy}"
             return f"{error}; {remedy}"
