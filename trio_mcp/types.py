@@ -54,6 +54,7 @@ from ._protocol.resources import (
     ResourceContents,
     ResourceTemplate,
 )
+from ._protocol.tasks import Task, TaskStatus
 from ._protocol.tools import CallToolResult, ListToolsResult, Tool, ToolAnnotations
 
 __all__ = [
@@ -108,6 +109,8 @@ __all__ = [
     "SamplingMessage",
     "ServerCapabilities",
     "SubscriptionFilter",
+    "Task",
+    "TaskStatus",
     "TextContent",
     "Tool",
     "ToolAnnotations",

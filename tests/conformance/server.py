@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import trio
 from msgspec import Meta, Struct
 
-from trio_mcp import Context, Declined, InputRequired, Question, Server, ToolError, serve_http
+from trio_mcp import Context, Declined, InputRequired, Question, RemoteError, Server, ToolError, serve_http
 from trio_mcp.types import AudioContent, ImageContent, ResourceContents
 
 server = Server("trio-mcp-conformance", version="1")
@@ -322,6 +322,60 @@ async def test_prompt_with_embedded_resource(resourceUri: str):
 async def test_prompt_with_image():
     """Shows an image."""
     return [IMAGE, "Please analyze the image above."]
+
+
+# Tasks
+
+
+@server.tool
+async def greet(name: str) -> str:
+    """Is never a task."""
+    return f"Hello, {name}!"
+
+
+@server.tool(task=True)
+async def slow_compute(seconds: float, label: str = "") -> str:
+    """Takes its time."""
+    await trio.sleep(seconds)
+    return f"Computed {label}"
+
+
+@server.tool(task="required")
+async def failing_job() -> str:
+    """Ends in an error result."""
+    await trio.sleep(1)
+    raise ToolError("The job failed.")
+
+
+@server.tool(task=True)
+async def protocol_error_job() -> str:
+    """Ends in a JSON-RPC error."""
+    raise RemoteError(-32603, "The job broke down.")
+
+
+@server.tool(task=True)
+async def confirm_delete(ctx: Context, filename: str) -> str:
+    """Asks in mid-flight."""
+    await ctx.elicit(f"Delete {filename}?")
+    return f"Deleted {filename}"
+
+
+@server.tool(task=True)
+async def multi_input(ctx: Context) -> str:
+    """Asks two things at once."""
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ctx.elicit, "First?")
+        nursery.start_soon(ctx.elicit, "Second?")
+    return "Both were answered."
+
+
+@server.tool(task="deferred")
+async def test_tool_with_task(ctx: Context) -> str:
+    """Asks before it becomes a task."""
+    form = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    answer = await ctx.elicit("What is your name?", form)
+    await ctx.start_task()
+    return f"Hello, {answer['name']}!"
 
 
 # Resources

@@ -1,4 +1,4 @@
-"""Every official server scenario outside the tasks extension, scored or not, in both revisions."""
+"""Every official server scenario, scored or not, in both revisions and for the tasks extension."""
 
 import sys
 from pathlib import Path
@@ -15,11 +15,31 @@ CASES = [
     for name in dict.fromkeys(scenarios("server", revision) + required("server", revision))
     if not name.startswith("tasks-")
 ]
+TASKS = [name for name in scenarios("server", "extension") if name.startswith("tasks-")]
+
+
+async def run(scenario, revision=None):
+    port = free_port()
+    async with listening([sys.executable, "-W", "error", str(SERVER), "--port", str(port)], port):
+        return await run_server(f"http://127.0.0.1:{port}/mcp", scenario, revision)
 
 
 @pytest.mark.parametrize(("revision", "scenario"), CASES)
 async def test_scenario(revision, scenario):
-    port = free_port()
-    async with listening([sys.executable, "-W", "error", str(SERVER), "--port", str(port)], port):
-        outcome = await run_server(f"http://127.0.0.1:{port}/mcp", scenario, revision)
-    outcome.assert_passed()
+    (await run(scenario, revision)).assert_passed()
+
+
+def test_no_tasks_scenario_is_left_out():
+    assert len(TASKS) == 10
+
+
+@pytest.mark.parametrize("scenario", TASKS)
+async def test_tasks_scenario(scenario):
+    outcome = await run(scenario)
+    if scenario == "tasks-status-notifications":
+        # The tool skips this scenario's only check, whatever the server does.
+        assert outcome.returncode == 0, outcome.output
+        assert outcome.ids("SKIPPED") == {scenario}
+        assert not outcome.ids("FAILURE", "WARNING")
+    else:
+        outcome.assert_passed()

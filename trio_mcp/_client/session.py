@@ -16,6 +16,7 @@ from .._protocol.names import HEADER_MISMATCH
 from .._protocol.opening import Implementation, ServerCapabilities
 from .._protocol.prompts import CompleteResult, Completion, GetPromptResult, Prompt
 from .._protocol.resources import ReadResourceResult, Resource, ResourceTemplate
+from .._protocol.tasks import Task
 from .._protocol.tools import CallToolResult, ListToolsResult, Tool
 from .._rpc.timer import Timer
 from .._wire.codec import PLAIN
@@ -26,7 +27,9 @@ from .line import Call
 from .link import Link
 from .pages import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Listing
 from .settings import OnProgress, Roots, check_log_level, checked_roots, checked_timeout
+from .stateless import BecameTask
 from .subscriptions import Subscription
+from .tasks import Follower, read_handle, write_handle
 
 logger = logging.getLogger("trio_mcp")
 
@@ -132,23 +135,100 @@ class Session:
         """Call a tool with a mapping, struct or dataclass of arguments.
 
         The tool's own failure is a result with `is_error` set. A result that breaks the tool's
-        output schema raises a `ProtocolError` that carries it.
+        output schema raises a `ProtocolError` that carries it. If the server makes a task of the
+        call, this follows it to its result, and cancelling this cancels the task.
         """
+        result = await self._call_tool(name, arguments, on_progress, timeout, headers, meta, CallToolResult)
+        return await self._checked(name, result, headers)
+
+    async def start_task(
+        self,
+        name: str,
+        arguments: object = None,
+        *,
+        timeout: float | None = None,
+        headers: Headers = None,
+        meta: JsonObject | None = None,
+    ) -> str:
+        """Call a tool, and return a handle as soon as the server has made a task of the call.
+
+        The handle is text that any session with that server and caller can use, in any process.
+        If the server makes no task, this waits for the result, and the handle holds that.
+        """
+        try:
+            result = await self._call_tool(name, arguments, None, timeout, headers, meta, JsonObject, False)
+        except BecameTask as became:
+            return write_handle(name, became.task)
+        return write_handle(name, result)
+
+    async def wait_task(
+        self,
+        handle: str,
+        *,
+        on_progress: OnProgress | None = None,
+        timeout: float | None = None,
+        headers: Headers = None,
+    ) -> CallToolResult:
+        """What `call_tool` would have given. Cancelling this leaves the task running."""
+        held = read_handle(handle)
+        await trio.lowlevel.checkpoint()
+        try:
+            with self._call(f"the task of {held.tool!r}", timeout, headers, on_progress) as call:
+                raw = await Follower(self._link, call, held.task).wait() if held.task else None
+            result = read(raw or PLAIN.encode(held.result), CallToolResult, f"result of {call.what}")
+        except McpError as error:
+            self._named(error)
+            raise
+        return await self._checked(held.tool, result, headers)
+
+    async def get_task(self, handle: str, *, timeout: float | None = None, headers: Headers = None) -> Task:
+        """The task as it stands. This answers none of its questions."""
+        if not (held := read_handle(handle)).task:
+            await trio.lowlevel.checkpoint()
+            return Task("", "completed", result=held.result)
+        return await self._run(
+            self._call("tasks/get", timeout, headers), "tasks/get", {"taskId": held.task}, Task
+        )
+
+    async def cancel_task(
+        self, handle: str, *, timeout: float | None = None, headers: Headers = None
+    ) -> None:
+        """Ask the server to stop the task. One that has ended stays as it is."""
+        await trio.lowlevel.checkpoint()
+        if id := read_handle(handle).task:
+            await self.request("tasks/cancel", {"taskId": id}, timeout=timeout, headers=headers)
+
+    async def _call_tool(
+        self,
+        name: str,
+        arguments: object,
+        on_progress: OnProgress | None,
+        timeout: float | None,
+        headers: Headers,
+        meta: JsonObject | None,
+        result_type: type[T],
+        follow: bool = True,
+    ) -> T:
         params = _with_meta({"name": name, "arguments": _as_object(arguments, "arguments")}, meta)
         tools = self._tools
         mirrored = tools.headers_for(name, params["arguments"])
         while True:
             call = self._call(f"tools/call {name!r}", timeout, headers, on_progress, mirrored)
             try:
-                result = await self._run(call, "tools/call", params, CallToolResult)
-                break
+                return await self._run(call, "tools/call", params, result_type, follow)
             except RemoteError as error:
-                if error.code != HEADER_MISMATCH or not self._link.era.mirrors_headers:
+                # Only a task's follower turns off `wants_progress`, and by then the tool has run.
+                if error.code != HEADER_MISMATCH or not (
+                    self._link.era.mirrors_headers and call.wants_progress
+                ):
                     raise
                 # Refused unrun: the tool may mirror arguments that we did not know of.
                 await self._relist(headers, timeout)
                 if mirrored == (mirrored := tools.headers_for(name, params["arguments"])):
                     raise
+
+    async def _checked(self, name: str, result: CallToolResult, headers: Headers) -> CallToolResult:
+        tools = self._tools
         result._origin = self._origin  # type: ignore[misc]
         unchecked = result.structured_content is not None and not (tools.is_current or result.is_error)
         # A schema that the result breaks may merely be out of date.
@@ -362,17 +442,27 @@ class Session:
         seconds = self._settings.timeout if timeout is None else checked_timeout(timeout)
         return Call(what, seconds, mirrored, on_progress)
 
-    async def _run(self, call: Call, method: str, params: JsonObject, result_type: type[T]) -> T:
+    async def _run(
+        self, call: Call, method: str, params: JsonObject, result_type: type[T], follow: bool = True
+    ) -> T:
         link = self._link
         # A tool's progress is asked for even if nobody looks, since it shows that the server lives.
         call.wants_progress = method == "tools/call" or call.on_progress is not None
         try:
             with call:
+                task = None
                 try:
-                    era = link.era if link.is_connected else await link.connected()
-                    raw = await era.request(call, method, params)
-                except Undelivered:
-                    raw = await (await link.connected()).request(call, method, params)
+                    try:
+                        era = link.era if link.is_connected else await link.connected()
+                        raw = await era.request(call, method, params)
+                    except Undelivered:
+                        raw = await (await link.connected()).request(call, method, params)
+                except BecameTask as became:
+                    if not follow:
+                        raise
+                    task = became.task
+                if task is not None:
+                    raw = await Follower(link, call, task.task_id).own(task)
             if self._callbacks.queued:
                 await self._callbacks.catch_up()
             return read(raw, result_type, f"result of {call.what}", self._settings.codec)

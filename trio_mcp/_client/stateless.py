@@ -21,6 +21,7 @@ from .._protocol.names import (
 )
 from .._protocol.opening import DiscoverResult, Implementation
 from .._protocol.revisions import Revision
+from .._protocol.tasks import TASKS, Task
 from .._rpc.interfaces import BARE, Envelope
 from .._rpc.tasks import backoff
 from .._wire.codec import PLAIN
@@ -33,6 +34,13 @@ _MAX_ROUNDS = 1000
 
 class _Kind(Model, gc=False):
     result_type: str | None = None
+
+
+class BecameTask(Exception):
+    """The answer is a task. The session follows it, since that may outlast this connection."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
 
 
 class _Acknowledged(Model):
@@ -68,10 +76,13 @@ class Stateless(Era):
 
     def _build_meta(self) -> JsonObject:
         settings = self.line.settings
+        able = self.line.callbacks.capabilities(self.revision)
+        extensions = {TASKS: {}, **(able.get("extensions") or {})}
+        able["extensions"] = {name: value for name, value in extensions.items() if value is not None}
         meta = {
             META_VERSION: self.revision.version,
             META_CLIENT_INFO: settings.client_info,
-            META_CAPABILITIES: self.line.callbacks.capabilities(self.revision),
+            META_CAPABILITIES: able,
         }
         if settings.on_log:
             meta[META_LOG_LEVEL] = settings.log_level
@@ -106,6 +117,8 @@ class Stateless(Era):
             kind = read(raw, _Kind, "result").result_type
             if kind is None or kind == "complete":
                 return raw
+            if kind == "task" and method == "tools/call":
+                raise BecameTask(read(raw, Task, "task"))
             if kind != "input_required":
                 raise ProtocolError(f"the result of {method} has the unknown type {kind!r:.40}")
             sent = params | await self._gather(

@@ -23,9 +23,11 @@ class Changes:
     def __init__(self) -> None:
         self.listeners: dict[Change, set[Listener]] = {}
 
-    def publish(self, change: Change) -> None:
-        for listener in self.listeners.get(change, ()):
-            listener.tell(change)
+    def publish(self, change: Change | None) -> None:
+        """None stands for every change."""
+        for each in self.listeners if change is None else (change,):
+            for listener in self.listeners.get(each, ()):
+                listener.tell(each)
 
 
 class Listener:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     from .eras import Era
+    from .tasks import Job
     from .waiting import WaitingCall
 
     L = typing_extensions.TypeVar("L", default=Any)
@@ -43,6 +44,8 @@ class Context(Generic[L]):
     state: Any = None
     _answers: Mapping[str, Raw] = {}
     _waiting: "WaitingCall | None" = None
+    _job: "Job | None" = None
+    _task_ttl: float | None = None  # set while it may become a task
     _asking: tuple[trio.CancelScope, ...] = ()
     _ended = False
 
@@ -97,6 +100,8 @@ class Context(Generic[L]):
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """Say how far the work has come. Does nothing if the caller did not ask for it, or has left."""
         token = self._params.meta.progress_token
+        if self._job is not None:
+            self._job.report(progress, total, message)
         if token is None:
             await trio.lowlevel.checkpoint()
             return
@@ -126,6 +131,16 @@ class Context(Generic[L]):
             return
         with suppress(TransportError):
             await self._back.notify(notification)
+
+    async def start_task(self) -> None:
+        """In a tool with `task="deferred"`: answer the request with a task, and go on as that task.
+
+        Does nothing if the client takes no tasks, or if this is one already.
+        """
+        await trio.lowlevel.checkpoint()
+        ttl, self._task_ttl = self._task_ttl, None
+        if ttl is not None:
+            await self._era.core.tasks.start(self, ttl)
 
     def release_connection(self) -> None:
         """End this request's HTTP response for now, and have the client come back for the rest.

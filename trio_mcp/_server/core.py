@@ -8,6 +8,7 @@ from typing import Any
 import trio
 from msgspec import Raw
 
+from .._backplane.replica import Replica
 from .._errors import RemoteError, ToolError
 from .._protocol.base import JsonObject
 from .._protocol.events import Change
@@ -29,6 +30,7 @@ from .prompts import PromptEntry
 from .resources import ResourceEntry, not_found
 from .results import as_object, error_result
 from .state import Tokens
+from .tasks import NEEDED, Tasks, takes_tasks
 from .tools import ToolEntry
 from .waiting import WaitingCall
 
@@ -52,6 +54,7 @@ class Core:
         limits: Limits,
         types: Types,
         lifetime: Lifetime,
+        replica: Replica,
         tokens: Tokens,
         thread_limiter: trio.CapacityLimiter | None,
     ) -> None:
@@ -62,9 +65,12 @@ class Core:
         self.limits = limits
         self.types = types
         self.lifetime = lifetime
+        self.replica = replica
         self.tokens = tokens
         self.thread_limiter = thread_limiter
         self.changes = Changes()
+        replica.on_change = self.changes.publish
+        self.tasks = Tasks(self)
         self.waiting: dict[str, WaitingCall] = {}
         self.middleware: list[Middleware] = []
         self.custom: set[str] = set()
@@ -92,6 +98,7 @@ class Core:
 
     def publish(self, change: Change) -> None:
         self.lifetime.call_soon(self.changes.publish, change)
+        self.lifetime.call_soon(self.replica.tell, change)
 
     def introduce(self, *, notifies: bool) -> JsonObject:
         """What `initialize` and `server/discover` both say. Any list may gain entries later."""
@@ -144,7 +151,15 @@ class Core:
         tool = self.tools.find(ctx, params.name)
         if tool.scopes:
             tool.authorize(ctx)
-        return tool.result(await tool.function.call(ctx, tool.arguments.read(params.arguments)))
+        arguments = tool.arguments.read(params.arguments)
+        if tool.task and ctx._job is None:
+            if ctx._waiting is not None and takes_tasks(ctx):
+                ctx._task_ttl = tool.task_ttl
+                if tool.task != "deferred":
+                    await ctx.start_task()
+            elif tool.task == "required":
+                raise MissingCapability(NEEDED)
+        return tool.result(await tool.function.call(ctx, arguments))
 
     async def _get_prompt(self, ctx: Context, params: Params) -> JsonObject | InputRequired:
         prompt = self.prompts.find(ctx, params.name)

@@ -8,23 +8,27 @@ from typing import Any, ClassVar
 import trio
 from msgspec import Raw, Struct
 
+from .._backplane.forwarding import Gone
 from .._errors import McpError, RemoteError, ToolError, TransportError
 from .._protocol.base import JsonObject
 from .._protocol.events import Change, LogLevel, SubscriptionFilter
 from .._protocol.names import META_CAPABILITIES, META_SERVER_INFO, META_SUBSCRIPTION_ID
 from .._protocol.opening import ClientCapabilities, Implementation, InitializeRequest
 from .._protocol.revisions import LATEST, LATEST_HANDSHAKE, REVISIONS, Revision
+from .._protocol.tasks import TASKS
 from .._rpc.interfaces import BARE, Envelope, Peer
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import EMPTY, INVALID_PARAMS, INVALID_REQUEST, Notification, Request, Response
 from .changes import Listener
 from .context import Context
 from .core import Core, Method
+from .forwarded import forward
 from .inputs import InputRequired, Question
 from .mirroring import check_headers
-from .params import Meta, Params, read, required_text
+from .params import Meta, Params, read, read_params, required_text
 from .results import downgrade
 from .state import WAITING, invalid_state
+from .tasks import require_tasks, takes_tasks
 from .waiting import WaitingCall, input_required
 
 Again = Callable[[], Awaitable[JsonObject | InputRequired]]
@@ -66,9 +70,18 @@ class Era(ABC):
     @abstractmethod
     async def ask(self, ctx: Context, question: Question[Any]) -> Raw: ...
 
-    @abstractmethod
     async def follow(self, ctx: Context, required: InputRequired, again: Again) -> JsonObject:
         """Act on a function's `InputRequired`. `again` calls the function once more."""
+        for _ in range(_MAX_ROUNDS):
+            for question in required.questions.values():
+                ctx._require(question)
+            ctx._answers = {key: await ctx._ask(question) for key, question in required.questions.items()}
+            ctx.state = PLAIN.decode(self.core.types.encode(required.state))
+            result = await again()
+            if not isinstance(result, InputRequired):
+                return result
+            required = result
+        raise ToolError(f"Input was still required after {_MAX_ROUNDS} rounds.")
 
 
 def _of_era(method: Callable[[Any, Context, Params], Awaitable[JsonObject]]) -> Method:
@@ -77,6 +90,10 @@ def _of_era(method: Callable[[Any, Context, Params], Awaitable[JsonObject]]) -> 
 
 class _ListenParams(Struct):
     notifications: SubscriptionFilter
+
+
+class _ListenForTasks(Struct):
+    notifications: JsonObject
 
 
 class _LevelParams(Struct):
@@ -110,21 +127,35 @@ class Stateless(Era):
             if state.startswith(WAITING):
                 return self._resume(ctx, state)
             ctx.state = core.tokens.verify(ctx, state)
-        # A task of its own costs about as much as all the rest, so only a call that could ask gets one.
+        tool = core.tools.entries.get(params.name) if type(params.name) is str else None
+        if tool is not None and tool.task and takes_tasks(ctx):
+            return WaitingCall(ctx).attend()
+        # A Trio task costs about as much as all the rest, so only a call that could ask gets one.
         if able.elicitation is None and able.sampling is None and able.roots is None:
             return core.dispatch(ctx)
-        if ctx._request.method == "tools/call" and not core.middleware:
-            tool = core.tools.entries.get(required_text(params.name, "name"))
-            if tool is None or tool.function.context_name is None:
-                return core.dispatch(ctx)
+        never_asks = tool is None or tool.function.context_name is None
+        if never_asks and ctx._request.method == "tools/call" and not core.middleware:
+            return core.dispatch(ctx)
         return WaitingCall(ctx).attend()
 
-    def _resume(self, ctx: Context, ticket: str) -> Awaitable[JsonObject]:
+    async def _resume(self, ctx: Context, ticket: str) -> JsonObject:
+        if self.core.replica.owner_of(id := ticket.removeprefix(WAITING)):
+            try:
+                return await forward(ctx, id)
+            except Gone:
+                message = "requestState leads to no replica: the one where the call waited may have stopped"
+                raise RemoteError(INVALID_PARAMS, message) from None
         if ticket not in self.core.waiting:
             raise invalid_state()
         if ctx._request.method == "tools/call" and (tool := self.core.tools.get(ctx, ctx._params.name)):
             tool.authorize(ctx)
-        return self.core.waiting[ticket].resume(ctx)
+        return await self.core.waiting[ticket].resume(ctx)
+
+    async def serve_forwarded(self, request: Request, back: Peer, envelope: Envelope) -> bytes:
+        """A request for something that lives here. The other replica has run the middleware."""
+        ctx = Context(self, request, read_params(request.params), back, envelope)
+        result = await (self.serve(ctx) if request.method in _MAY_ASK else self._task(ctx, ctx._params))
+        return self.core.types.encode(result)
 
     def finish(self, method: str, result: JsonObject) -> JsonObject:
         if result.setdefault("resultType", "complete") == "complete" and method in _CACHEABLE:
@@ -148,6 +179,8 @@ class Stateless(Era):
         return await ctx._waiting.ask(question)
 
     async def follow(self, ctx: Context, required: InputRequired, again: Again) -> JsonObject:
+        if ctx._job is not None:
+            return await super().follow(ctx, required, again)
         self._check_may_ask(ctx)
         for question in required.questions.values():
             ctx._require(question)
@@ -166,10 +199,18 @@ class Stateless(Era):
             listener.close()
 
     async def _discover(self, ctx: Context, params: Params) -> JsonObject:
-        return {"supportedVersions": list(REVISIONS), **self.core.introduce(notifies=True)}
+        introduction = self.core.introduce(notifies=True)
+        offered = introduction["capabilities"]
+        offered["extensions"] = {TASKS: {}, **offered.get("extensions", {})}
+        return {"supportedVersions": list(REVISIONS), **introduction}
+
+    async def _task(self, ctx: Context, params: Params) -> JsonObject:
+        return await self.core.tasks.answer(ctx, params)
 
     async def _listen(self, ctx: Context, params: Params) -> JsonObject:
         wanted = read(params.raw, _ListenParams).notifications
+        if read(params.raw, _ListenForTasks).notifications.get("taskIds"):
+            require_tasks(ctx)  # and even then they are not granted: tasks are polled
         lists = {
             Change("tools"): wanted.tools_list_changed,
             Change("prompts"): wanted.prompts_list_changed,
@@ -189,7 +230,11 @@ class Stateless(Era):
             self._listeners.remove(listener)
         return tag
 
-    methods = {"server/discover": _of_era(_discover), "subscriptions/listen": _of_era(_listen)}
+    methods = {
+        "server/discover": _of_era(_discover),
+        "subscriptions/listen": _of_era(_listen),
+        **dict.fromkeys(["tasks/get", "tasks/update", "tasks/cancel"], _of_era(_task)),
+    }
 
 
 class Handshake(Era):
@@ -227,7 +272,7 @@ class Handshake(Era):
         assert ctx._back is not None
         params, seconds = question.params, self.core.limits.input_timeout
         if params.get("mode") == "url":
-            params = {"elicitationId": self.core.tokens.new_id(), **params}
+            params = {"elicitationId": self.core.replica.new_id(), **params}
         request = Request(next(self._ids), question.method, Raw(self.core.types.encode(params)))
         try:
             with trio.move_on_after(seconds):
@@ -235,18 +280,6 @@ class Handshake(Era):
         except McpError as error:
             raise ToolError(f"The client did not answer {question.method}: {error}") from error
         raise ToolError(f"The client did not answer {question.method} within input_timeout ({seconds:g} s).")
-
-    async def follow(self, ctx: Context, required: InputRequired, again: Again) -> JsonObject:
-        for _ in range(_MAX_ROUNDS):
-            for question in required.questions.values():
-                ctx._require(question)
-            ctx._answers = {key: await ctx._ask(question) for key, question in required.questions.items()}
-            ctx.state = PLAIN.decode(self.core.types.encode(required.state))
-            result = await again()
-            if not isinstance(result, InputRequired):
-                return result
-            required = result
-        raise ToolError(f"Input was still required after {_MAX_ROUNDS} rounds.")
 
     def agree(self, params: Params) -> None:
         """Take the client's side of `initialize`, so that middleware already knows who calls."""

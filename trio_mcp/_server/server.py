@@ -2,19 +2,23 @@
 
 import os
 import signal
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 import trio
 
+from .._backplane.base import Backplane
+from .._backplane.forwarding import Desk
+from .._backplane.replica import Replica, Replicated
 from .._errors import RemoteError
 from .._protocol.base import Annotations, Icon, JsonObject
 from .._protocol.events import Change
 from .._protocol.opening import Implementation
 from .._protocol.tools import ToolAnnotations
-from .._rpc.interfaces import Handler, Peer, Service
+from .._rpc.interfaces import Handler, Peer
 from .._rpc.limits import Limits
 from .._rpc.tasks import open_background
 from .._transports.stdio import serve_stdio
@@ -25,6 +29,7 @@ from .completions import Completers
 from .context import Context
 from .core import Core
 from .eras import Handshake, Stateless
+from .forwarded import KIND, answer_forwarded
 from .functions import Function, TypedArguments
 from .handler import ServerHandler
 from .lifetime import Lifetime
@@ -58,6 +63,8 @@ class ToolOptions(_Described, total=False):
     output_schema: JsonObject | None
     scopes: Collection[str]
     visible: Callable[[Context], bool] | None
+    task: bool | Literal["required", "deferred"]
+    task_ttl: float
 
 
 class PromptOptions(_Described, total=False):
@@ -92,7 +99,7 @@ def _cache_hints(ttl: float, scope: CacheScope) -> JsonObject:
     return {"ttlMs": int(ttl * 1000), "cacheScope": scope}
 
 
-class Server(Service):
+class Server(Replicated):
     """Tools, resources and prompts, for clients of every revision on any number of transports at once.
 
     Functions may be sync or async, and may be added and removed at any time, from any thread.
@@ -106,8 +113,10 @@ class Server(Service):
         thread_limiter: How many sync functions run at once. By default, Trio's shared limiter.
         page_size: The most entries in one page of a list. By default, lists are sent whole.
         cache_ttl, cache_scope: For how many seconds, and by whom, lists may be reused.
-        state_key: Signs the state of `InputRequired`. By default it is random, so processes that
-            stand in for each other must be given the same 32 or more secret bytes.
+        backplane: A `redis://`, `rediss://` or `valkey://` URL. Processes with the same one and the
+            same `name` act as one server.
+        state_key: 32 or more secret bytes, to sign the state of `InputRequired`. By default it is
+            random, and shared through the backplane.
         capabilities: More to declare, by their names on the wire. None removes one.
         enc_hook, dec_hook: msgspec's hooks, for types that it does not know.
     """
@@ -128,6 +137,7 @@ class Server(Service):
         page_size: int | None = None,
         cache_ttl: float = 60,
         cache_scope: CacheScope = "private",
+        backplane: str | Backplane | None = None,
         state_key: bytes | None = None,
         capabilities: Mapping[str, Any] | None = None,
         enc_hook: EncodeHook | None = None,
@@ -137,6 +147,8 @@ class Server(Service):
             raise ValueError(f"page_size must be at least 1, not {page_size}")
         self.name = name
         self.limits = limits
+        self._lifespan = lifespan
+        self._replica = Replica(name, backplane, limits)
         self._core = Core(
             info=Implementation(name, version, title, description, website_url, icons),
             instructions=instructions,
@@ -145,13 +157,24 @@ class Server(Service):
             page_size=page_size,
             limits=limits,
             types=Types(enc_hook, dec_hook),
-            lifetime=Lifetime(lambda: lifespan(self) if lifespan else nullcontext(), limits.shutdown_timeout),
-            tokens=Tokens(state_key),
+            lifetime=Lifetime(self._live, limits.shutdown_timeout),
+            replica=self._replica,
+            tokens=Tokens(state_key, self._replica),
             thread_limiter=thread_limiter,
         )
 
     def __repr__(self) -> str:
         return f"Server({self.name!r})"
+
+    @asynccontextmanager
+    async def _live(self) -> AsyncIterator[Any]:
+        answer = partial(answer_forwarded, Stateless(self._core).serve_forwarded)
+        with self._replica.forwarding.serving(Desk(KIND, lambda id: True, answer)):
+            async with (
+                self._replica.running(),
+                self._lifespan(self) if self._lifespan else nullcontext() as value,
+            ):
+                yield value
 
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
@@ -171,6 +194,9 @@ class Server(Service):
             scopes: The OAuth scopes that an HTTP caller needs.
             visible: A quick sync test of a request's `Context`. For callers that fail it, the tool
                 does not exist.
+            task: Run it as a task, for clients that take them. With "required", other clients are
+                refused. With "deferred", it becomes one only if it calls `Context.start_task`.
+            task_ttl: The seconds for which a task runs on unpolled, and for which its result is kept.
         """
         if function is None:
             return lambda function: self.tool(function, **options)

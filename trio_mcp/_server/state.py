@@ -3,13 +3,13 @@
 import base64
 import hashlib
 import hmac
-import os
 import time
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from .._backplane.replica import Replica
 from .._errors import RemoteError
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INVALID_PARAMS
@@ -34,16 +34,13 @@ def binding(ctx: Context) -> bytes:
 
 
 class Tokens:
-    """The one source of the server's key and of its ids."""
+    """Signs state with the author's key, or else with the one that the replicas agree on."""
 
-    def __init__(self, key: bytes | None) -> None:
+    def __init__(self, key: bytes | None, replica: Replica) -> None:
         if key is not None and len(key) < 32:
             raise ValueError("state_key must have at least 32 bytes")
-        self.key = key or os.urandom(32)
-
-    def new_id(self) -> str:
-        """An unguessable name for something that lives in this process."""
-        return os.urandom(18).hex()
+        self._key = key
+        self._replica = replica
 
     def sign(self, ctx: Context, state: bytes, seconds: float) -> str:
         payload = PLAIN.encode([min(time.time() + seconds, 1e18), Raw(state)])
@@ -61,4 +58,4 @@ class Tokens:
         raise invalid_state()
 
     def _mac(self, ctx: Context, payload: bytes) -> bytes:
-        return hmac.digest(self.key, SIGNED.encode() + binding(ctx) + payload, "sha256")
+        return hmac.digest(self._key or self._replica.key, SIGNED.encode() + binding(ctx) + payload, "sha256")

@@ -39,8 +39,14 @@ class ToolEntry(Entry):
         output_schema: JsonObject | None,
         scopes: Collection[str],
         visible: Callable[[Context], bool] | None,
+        task: bool | str = False,
+        task_ttl: float = 3600,
         **described: Any,
     ) -> None:
+        if task not in (False, True, "required", "deferred"):
+            raise ValueError(f'task must be True, "required" or "deferred", not {task!r}')
+        if not 0 < task_ttl < 1e9:
+            raise ValueError(f"task_ttl must be a positive number of seconds, not {task_ttl!r}")
         if not _NAME.fullmatch(name):
             raise ValueError(
                 f"{name!r} is no name for a tool: pass name=, of 1 to 128 of A-Z a-z 0-9 _ . / -"
@@ -51,6 +57,8 @@ class ToolEntry(Entry):
         self.function = function
         self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
         self.visible = visible
+        self.task = task
+        self.task_ttl = task_ttl
         self._types = types
         self._returns: Any = None  # the type that results are checked against
         self._wraps: bool | None = None  # None: whether it does depends on the value

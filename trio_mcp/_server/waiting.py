@@ -16,23 +16,27 @@ from .inputs import Question
 from .state import WAITING, binding, invalid_state
 
 
+def input_requests(questions: Mapping[str, Question[Any]]) -> JsonObject:
+    return {
+        key: {
+            "method": question.method,
+            "params": {name: value for name, value in question.params.items() if name != "elicitationId"},
+        }
+        for key, question in questions.items()
+    }
+
+
 def input_required(questions: Mapping[str, Question[Any]], state: str | None) -> JsonObject:
     result: JsonObject = {"resultType": "input_required"}
     if questions:
-        result["inputRequests"] = {
-            key: {
-                "method": question.method,
-                "params": {name: value for name, value in question.params.items() if name != "elicitationId"},
-            }
-            for key, question in questions.items()
-        }
+        result["inputRequests"] = input_requests(questions)
     if state is not None:
         result["requestState"] = state
     return result
 
 
 class WaitingCall:
-    """A handler in the server's nursery. One request at a time attends it, and none while it is parked."""
+    """A handler in the server's nursery. One request at a time attends it: none once parked or detached."""
 
     def __init__(self, ctx: Context) -> None:
         ctx._waiting = self
@@ -40,9 +44,10 @@ class WaitingCall:
         self._core = ctx._era.core
         self._scope = trio.CancelScope()
         self._keys = itertools.count(1)
-        self._questions: dict[str, Question[Any]] = {}
+        self.questions: dict[str, Question[Any]] = {}
         self._answers: dict[str, Raw] = {}
         self._outcome: JsonObject | Exception | None = None
+        self._handle: JsonObject | None = None
         self._changed = trio.lowlevel.ParkingLot()
         self._ticket: str | None = None
         self._binding = b""
@@ -66,23 +71,26 @@ class WaitingCall:
 
     async def ask(self, question: Question[Any]) -> Raw:
         key = f"q{next(self._keys)}"
-        self._questions[key] = question
+        self.questions[key] = question
         self._changed.unpark_all()
         try:
             while key not in self._answers:
                 await self._changed.park()
             return self._answers[key]
         finally:
-            self._questions.pop(key, None)
+            self.questions.pop(key, None)
             self._answers.pop(key, None)
 
     async def attend(self) -> JsonObject:
         """Wait for the result or the next questions. Cancelling this cancels the handler."""
         try:
-            while self._outcome is None and not self._questions:
+            while self._outcome is None and self._handle is None and not self.questions:
                 await self._changed.park()
+            if self._handle is not None:
+                self._ctx._back = None
+                return self._handle
             if self._outcome is None:
-                return input_required(self._questions, self._park())
+                return input_required(self.questions, self._park())
         except BaseException:
             self._scope.cancel()
             raise
@@ -96,13 +104,32 @@ class WaitingCall:
         ctx = self._ctx
         ctx._request, ctx._params, ctx._envelope = retry._request, retry._params, retry._envelope
         ctx._back = None if ctx._ended else retry._back
-        # What has no answer stays among the questions, and so is asked again.
-        for key in self._questions.keys() & retry._answers.keys():
-            del self._questions[key]
-            self._answers[key] = retry._answers[key]
+        self.take(retry._answers)
         self._scope.deadline = math.inf
         self._unpark()
         return await self.attend()
+
+    def take(self, answers: Mapping[str, Raw]) -> None:
+        # What has no answer stays among the questions, and so is asked again.
+        for key in self.questions.keys() & answers.keys():
+            del self.questions[key]
+            self._answers[key] = answers[key]
+        self._changed.unpark_all()
+
+    def detach(self, handle: JsonObject) -> None:
+        """Send the attending request away with `handle`. The handler goes on."""
+        self._handle = handle
+        self._ctx._back = None
+        self._changed.unpark_all()
+
+    async def wait_outcome(self) -> JsonObject | Exception | None:
+        """None if the handler was cancelled."""
+        while self._outcome is None:
+            await self._changed.park()
+        return None if self._scope.cancelled_caught else self._outcome
+
+    def cancel(self) -> None:
+        self._scope.cancel()
 
     def _park(self) -> str:
         core = self._core
@@ -110,7 +137,7 @@ class WaitingCall:
             message = f"more than max_waiting_tools ({core.limits.max_waiting_tools}) wait for an answer"
             raise RemoteError(LIMIT_REACHED, message)
         self._binding = self._binding or binding(self._ctx)
-        self._ticket = WAITING + core.tokens.new_id()
+        self._ticket = WAITING + core.replica.new_id()
         core.waiting[self._ticket] = self
         self._ctx._back = None
         self._scope.relative_deadline = core.limits.input_timeout

@@ -1,15 +1,18 @@
 """The MCP endpoint, under either host: from an HTTP request to the exchange or session that it is for."""
 
 import logging
+import math
 import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from functools import lru_cache
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from functools import lru_cache, partial
 from typing import TypedDict
 from urllib.parse import parse_qs
 
 import trio
 
+from ..._backplane.forwarding import Desk
 from ..._protocol.headers import SESSION_HEADER, VERSION_HEADER
 from ..._protocol.names import META_VERSION
 from ..._protocol.revisions import REVISIONS, WITHOUT_VERSION_HEADER, Revision
@@ -26,6 +29,7 @@ from ..._wire.jsonrpc import (
     RequestId,
     decode_message,
 )
+from . import tunnel
 from .event_stream import EventStream
 from .exchange import JSON, Exchange, Headers, HttpRequest, Refusal
 from .guard import Guard
@@ -38,6 +42,8 @@ logger = logging.getLogger("trio_mcp")
 Body = Message | BadMessage | list[Message | BadMessage]
 
 _EVENT_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+_EXPIRY_GRACE = 30.0
+_NO_LIMIT = nullcontext()
 _UNWANTED = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
@@ -74,6 +80,18 @@ def _id_of(body: Body) -> RequestId | None:
     return body.id if isinstance(body, Request) else None
 
 
+def _expiry(principal: Principal | None) -> float:
+    """When a stream that `principal` opened must end, on Trio's clock: soon after its token does."""
+    exp = principal and principal.claims.get("exp")
+    if not isinstance(exp, int | float):
+        return math.inf
+    return trio.current_time() + max(0, min(exp, 1e18) - time.time()) + _EXPIRY_GRACE
+
+
+def _until_expiry(principal: Principal | None) -> trio.CancelScope:
+    return trio.CancelScope(deadline=_expiry(principal))
+
+
 class Endpoint:
     """Streamable HTTP in both eras, and HTTP+SSE. A host calls `handle`, inside `running`."""
 
@@ -98,6 +116,7 @@ class Endpoint:
         self._streaming = streaming
         self._policy = OriginPolicy(allowed_origins, allowed_hosts)
         self._guard = auth
+        self._forwarded_streams: set[trio.CancelScope] = set()
         self.is_running = False
 
     @asynccontextmanager
@@ -108,21 +127,28 @@ class Endpoint:
             self._sessionless = self._service.accept(None)
             nursery.start_soon(self._sessions.expire)
             self.is_running = True
+            replica = self._sessions.replica
+            desk = Desk(tunnel.KIND, self._sessions.holds, partial(tunnel.answer_forwarded, self._serve))
             try:
-                yield
+                with replica.forwarding.serving(desk) if replica else nullcontext():
+                    yield
             finally:
                 self._stop()
 
     async def drain(self) -> None:
         """Refuse new requests, end the subscriptions and sessions, and wait for the calls in flight."""
         self._stop()
-        while self._sessions.in_flight:  # noqa: ASYNC110 (an event would tax every call, to serve the last)
+        replica = self._sessions.replica
+        # An event would tax every call, to serve the last.
+        while self._sessions.in_flight or (replica and replica.forwarding.answering):  # noqa: ASYNC110
             await trio.sleep(0.01)
 
     def _stop(self) -> None:
         self.is_running = False
         self._sessionless.close()
         self._sessions.close_all()
+        for scope in self._forwarded_streams:
+            scope.cancel()
 
     async def handle(self, exchange: Exchange) -> None:
         """Answer one request. If a response that has begun is left unfinished, the host must cut it."""
@@ -144,18 +170,36 @@ class Endpoint:
                 await exchange.respond(200, JSON, self._find_document(request))
                 return
             principal = None if self._guard is None else await self._authenticate(self._guard, request)
-            if path == self.sse_path:
-                await self._serve_legacy(exchange, principal)
-            elif request.method == "POST":
-                await self._post(exchange, principal)
-            else:
-                await self._serve_session(exchange, principal)
+            await self._serve(exchange, principal)
         except Refusal as refusal:
             await exchange.refuse(refusal)
         except Exception:
             logger.exception("Failed to answer %r", request)
             if not exchange.started:
                 await exchange.refuse(Refusal(500, "Internal error", code=INTERNAL_ERROR))
+
+    def _serve(self, exchange: Exchange, principal: Principal | None) -> Awaitable[None]:
+        """An authenticated request, from the host or from another replica."""
+        if exchange.request.path.rstrip("/") == self.sse_path:
+            return self._serve_legacy(exchange, principal)
+        if exchange.request.method == "POST":
+            return self._post(exchange, principal)
+        return self._serve_session(exchange, principal)
+
+    async def _forward(
+        self, id: str, exchange: Exchange, principal: Principal | None, data: bytes = b""
+    ) -> None:
+        sessions, is_stream = self._sessions, exchange.request.method == "GET"
+        assert sessions.replica is not None
+        with trio.CancelScope() as scope:
+            if is_stream:
+                self._forwarded_streams.add(scope)
+            sessions.in_flight += not is_stream
+            try:
+                await tunnel.forward(sessions.replica.forwarding, id, exchange, principal, data)
+            finally:
+                sessions.in_flight -= not is_stream
+                self._forwarded_streams.discard(scope)
 
     def _check_running(self) -> None:
         if not self.is_running:
@@ -174,20 +218,21 @@ class Endpoint:
             raise TypeError(f"authenticate() must return a Principal, not {type(principal).__name__}")
         return principal
 
-    async def _read(self, exchange: Exchange, principal: Principal | None) -> Body:
+    async def _read(self, exchange: Exchange, principal: Principal | None) -> tuple[bytes, Body]:
         request = exchange.request
         # A page can POST any other type across origins, without asking first.
         if request.headers.get("content-type", "").partition(";")[0].rstrip().lower() != "application/json":
             raise Refusal(415, "the Content-Type must be application/json")
         if request.headers.get("content-encoding", "identity").lower() != "identity":
             raise Refusal(415, "a request cannot have a Content-Encoding", {"accept-encoding": "identity"})
-        body = decode_message(await exchange.read_body())
+        data = await exchange.read_body()
+        body = decode_message(data)
         self._check_running()
         if self._guard is not None and principal is not None:
             for message in body if isinstance(body, list) else (body,):
                 if isinstance(message, Request) and (scopes := self._service.required_scopes(message)):
                     self._guard.authorize(request, principal, scopes)
-        return body
+        return data, body
 
     async def _post(self, exchange: Exchange, principal: Principal | None) -> None:
         headers = exchange.request.headers
@@ -196,7 +241,7 @@ class Endpoint:
             raise Refusal(406, "the Accept header must allow application/json or text/event-stream")
         if not self._streaming:
             takes_json, takes_events = True, False
-        body = await self._read(exchange, principal)
+        data, body = await self._read(exchange, principal)
         envelope = Envelope(headers, principal, True)
 
         if isinstance(body, Request | Notification) and self._is_stateless(body, headers):
@@ -208,15 +253,18 @@ class Endpoint:
                 if self._streaming:
                     raise Refusal(406, "a subscription needs Accept: text/event-stream", id=body.id)
                 raise Refusal(404, "this server does not stream", code=METHOD_NOT_FOUND, id=body.id)
-            await answer_stateless(
-                self._sessions, self._sessionless, exchange, body, envelope, takes_json, takes_events
-            )
+            with _until_expiry(principal) if body.method == "subscriptions/listen" else _NO_LIMIT:
+                await answer_stateless(
+                    self._sessions, self._sessionless, exchange, body, envelope, takes_json, takes_events
+                )
         elif not self._streaming:
             revision = self._read_version(headers, body) or WITHOUT_VERSION_HEADER
             await _check_body(body, revision, None)
             await self._reply(exchange, None, self._sessionless, body, envelope, True, False)
         elif isinstance(body, Request) and body.method == "initialize":
             await self._initialize(exchange, body, envelope, takes_json)
+        elif self._sessions.is_elsewhere(headers.get(SESSION_HEADER, "")):
+            await self._forward(headers[SESSION_HEADER], exchange, principal, data)
         elif SESSION_HEADER in headers:
             self._read_version(headers, body)
             session = self._sessions.find(headers[SESSION_HEADER], principal)
@@ -303,6 +351,9 @@ class Endpoint:
             raise Refusal(405, "the MCP endpoint takes GET, POST and DELETE", {"allow": "GET, POST, DELETE"})
         self._check_running()
         self._read_version(headers)
+        if self._sessions.is_elsewhere(headers[SESSION_HEADER]):
+            await self._forward(headers[SESSION_HEADER], exchange, principal)
+            return
         session = self._sessions.find(headers[SESSION_HEADER], principal)
         if method == "DELETE":
             self._sessions.end(session)
@@ -323,7 +374,8 @@ class Endpoint:
             stream.prime()
         self._sessions.hold(session, 1)
         try:
-            await stream.send_to(exchange)
+            with _until_expiry(principal):
+                await stream.send_to(exchange)
         finally:
             self._sessions.hold(session, -1)
             session.shelve(stream)
@@ -332,8 +384,12 @@ class Endpoint:
         """HTTP+SSE: a GET opens the session, which ends with it."""
         request = exchange.request
         if request.method == "POST" and (ids := parse_qs(request.query).get("session_id")):
-            body = await self._read(exchange, principal)
+            data, body = await self._read(exchange, principal)
+            if self._sessions.is_elsewhere(ids[0]):
+                await self._forward(ids[0], exchange, principal, data)
+                return
             session = self._sessions.find(ids[0], principal, legacy=True)
+            session.authorized.deadline = max(session.authorized.deadline, _expiry(principal))
             await _check_body(body, session.handler.revision, session)
             await session.dispatch(body, session.handler, Envelope(request.headers, principal))
             await exchange.respond(202)
@@ -349,7 +405,8 @@ class Endpoint:
             self._sessions.add(session)
             # Only a query, so that it resolves rightly behind any prefix.
             session.stream.add(f"?session_id={session.id}".encode(), "endpoint")
-            await session.stream.send_to(exchange)
+            with _until_expiry(principal) as session.authorized:
+                await session.stream.send_to(exchange)
         finally:
             self._sessions.end(session)
 

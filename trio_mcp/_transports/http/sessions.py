@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import trio
 
+from ..._backplane.replica import Replicated
 from ..._errors import ConnectionLost, TransportError
 from ..._rpc.inbound import encode_response
 from ..._rpc.interfaces import BARE, Envelope, Principal, Service
@@ -19,6 +20,10 @@ _UNRELATED_KEEP = 64 * 1024
 # About what an empty stream costs.
 _STREAM_OVERHEAD = 2048
 CANNOT_CARRY = "the client has no open stream that could carry this request"
+
+
+def unknown_session() -> Refusal:
+    return Refusal(404, "the session is unknown, or has ended: initialize a new one")
 
 
 class _Shelf:
@@ -46,6 +51,7 @@ class Sessions:
 
     def __init__(self, service: Service, nursery: trio.Nursery) -> None:
         self.service = service
+        self.replica = service._replica if isinstance(service, Replicated) else None
         self.limits = service.limits
         self.nursery = nursery
         self.in_flight = 0
@@ -61,15 +67,21 @@ class Sessions:
             if not self._idle_since:
                 raise over_limit("sessions are in use", self.limits, "max_sessions", request_id)
             self.end(next(iter(self._idle_since)))
-        session.id = secrets.token_urlsafe(24)
+        session.id = self.replica.new_id() if self.replica else secrets.token_urlsafe(24)
         self._by_id[session.id] = session
         self.hold(session, 0)
+
+    def holds(self, id: str) -> bool:
+        return id in self._by_id
+
+    def is_elsewhere(self, id: str) -> bool:
+        return self.replica is not None and self.replica.owner_of(id) is not None
 
     def find(self, id: str, principal: Principal | None, *, legacy: bool = False) -> "Session":
         """Someone else's session looks the same as one that never was."""
         session = self._by_id.get(id)
         if session is None or session.legacy != legacy or session.owner != (principal and principal.identity):
-            raise Refusal(404, "the session is unknown, or has ended: initialize a new one")
+            raise unknown_session()
         return session
 
     def hold(self, session: "Session", change: int) -> None:
@@ -126,6 +138,8 @@ class _Line(Multiplexer):
 
 class Session(_Line):
     """One client. Its own stream is the GET stream or, on `legacy` HTTP+SSE, the only one."""
+
+    authorized: trio.CancelScope  # around a legacy stream, which lasts as long as the newest token
 
     def __init__(self, sessions: Sessions, principal: Principal | None, *, legacy: bool = False) -> None:
         stream = EventStream(None, sessions.limits.max_queued_output, "" if legacy else "0", _UNRELATED_KEEP)

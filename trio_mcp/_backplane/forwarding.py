@@ -1,0 +1,237 @@
+"""Carrying a request to the replica that owns its id, and the parts of the answer back.
+
+The caller sends `open`, and an `ack` for each `part`. The owner sends any parts, then `end`; or
+`gone` if it holds no such id. Either sends `fail` to give up, and lists its open calls in a `beat`,
+so that neither waits long for a call that the other has lost.
+"""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import trio
+
+from .._rpc.interfaces import Principal
+from .base import BackplaneError
+
+if TYPE_CHECKING:
+    from .replica import Replica
+
+logger = logging.getLogger("trio_mcp")
+
+FORMAT = 1
+"""Of the messages and the records on the backplane."""
+BEAT = 2.0
+PATIENCE = 10.0
+
+# Redis drops a subscriber that falls behind, so larger data waits in the store.
+_MAX_INLINE = 32 * 1024
+_WINDOW = 4
+_CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
+
+Emit = Callable[[bytes], Awaitable[None]]
+
+
+class Frame(msgspec.Struct, array_like=True, gc=False):
+    """Every format keeps this shape, and the meaning of `fail`, so that a mismatch can be reported."""
+
+    format: int
+    kind: str
+    sender: str
+    call: str = ""
+    data: bytes = b""
+    stored: bool = False  # `data` is the key of the real data
+
+
+class Gone(Exception):
+    """No replica holds that id, so the request did not run."""
+
+
+class Desk(NamedTuple):
+    """Where requests of a `kind` go, if it `holds` their id. `answer` returns the last part."""
+
+    kind: str
+    holds: Callable[[str], bool]
+    answer: Callable[[bytes, Emit], Awaitable[bytes]]
+
+
+def without_credentials(
+    headers: Mapping[str, str], principal: Principal | None
+) -> tuple[dict[str, str], Principal | None]:
+    """What the owner learns of the caller: who it was found to be, but not the means to pass for it."""
+    if principal is not None:
+        principal = msgspec.structs.replace(principal, claims=dict(principal.claims))
+    return {name: value for name, value in headers.items() if name not in _CREDENTIALS}, principal
+
+
+class _Call:
+    """One end of a forwarded request."""
+
+    def __init__(self, id: str, peer: str) -> None:
+        self.id = id
+        self.peer = peer
+        self.heard = trio.current_time()
+        self.answering = trio.CancelScope()
+        self.window = trio.Semaphore(_WINDOW)
+        self.frames: deque[Frame] = deque()
+        self.arrived = trio.lowlevel.ParkingLot()
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind == "ack":
+            self.window.release()
+            return
+        if frame.kind == "fail":
+            self.answering.cancel()
+        self.frames.append(frame)
+        self.arrived.unpark()
+
+    def fail(self, cause: str) -> None:
+        self.take(Frame(FORMAT, "fail", self.peer, data=cause.encode()))
+
+
+class Forwarding:
+    """Attributes: `answering` counts the requests of other replicas that are in flight here."""
+
+    nursery: trio.Nursery
+
+    def __init__(self, replica: "Replica", max_requests: int) -> None:
+        self.answering = 0
+        self._replica = replica
+        self._max_requests = max_requests
+        self._desks: list[Desk] = []
+        self._calls: dict[str, _Call] = {}
+        self._suspects: deque[str] = deque(maxlen=256)
+
+    @contextmanager
+    def serving(self, desk: Desk) -> Iterator[None]:
+        self._desks.append(desk)
+        try:
+            yield
+        finally:
+            self._desks.remove(desk)
+
+    async def forward(self, kind: str, id: str, request: bytes, deliver: Emit) -> bytes:
+        """Have the owner of `id` answer, once. Cancelling this cancels its `Desk.answer`.
+
+        Raises `Gone`; or `BackplaneError`, after which the request may or may not have run.
+        """
+        owner = self._replica.owner_of(id)
+        assert owner is not None
+        # Redis takes a process that is frozen, or whose host has vanished, for a subscriber still.
+        if owner in self._suspects and not await self._replica.is_alive(owner):
+            raise Gone
+        call = _Call(os.urandom(8).hex(), owner)
+        self._calls[call.id] = call
+        try:
+            if not await self._send(call, "open", msgspec.msgpack.encode((kind, id, request))):
+                self._replica.check_settled()
+                raise Gone
+            while True:
+                while not call.frames:
+                    await call.arrived.park()
+                frame = call.frames.popleft()
+                data = await self._load(frame)
+                if frame.kind == "end":
+                    return data
+                if frame.kind != "part":
+                    raise Gone if frame.kind == "gone" else BackplaneError(data.decode())
+                await deliver(data)
+                await self._send(call, "ack")
+        except Gone:
+            raise
+        except BaseException:
+            self.nursery.start_soon(self._try_to_send, call, "fail")
+            raise
+        finally:
+            del self._calls[call.id]
+
+    def receive(self, frame: Frame) -> None:
+        if frame.format != FORMAT and frame.kind != "fail":
+            if frame.kind == "open":
+                cause = f"a replica that speaks format {frame.format} cannot reach one that speaks {FORMAT}"
+                self._refuse(frame, cause)
+        elif frame.kind == "beat":
+            now = trio.current_time()
+            for id in frame.data.decode().split():
+                if id in self._calls:
+                    self._calls[id].heard = now
+        elif frame.kind != "open":
+            if frame.call in self._calls:
+                self._calls[frame.call].take(frame)
+        elif self.answering >= self._max_requests:
+            self._refuse(frame, f"more than max_requests ({self._max_requests}) are in flight on a replica")
+        else:
+            self.answering += 1
+            self._calls[frame.call] = call = _Call(frame.call, frame.sender)
+            self.nursery.start_soon(self._answer, call, frame)
+
+    def _refuse(self, frame: Frame, cause: str) -> None:
+        self.nursery.start_soon(self._try_to_send, _Call(frame.call, frame.sender), "fail", cause.encode())
+
+    async def _answer(self, call: _Call, frame: Frame) -> None:
+        async def emit(part: bytes) -> None:
+            await call.window.acquire()
+            with trio.CancelScope(shield=True):  # or its place in the window could be lost
+                await self._try_to_send(call, "part", part)
+
+        try:
+            with call.answering:
+                kind, id, request = msgspec.msgpack.decode(await self._load(frame))
+                desk = next((desk for desk in self._desks if desk.kind == kind and desk.holds(id)), None)
+                if desk is None:
+                    await self._send(call, "gone")
+                else:
+                    await self._send(call, "end", await desk.answer(request, emit))
+        except BackplaneError as error:
+            self._refuse(frame, error.message)
+        except Exception:
+            logger.exception("Failed to answer a forwarded request")
+            self._refuse(frame, "Internal error")
+        finally:
+            self.answering -= 1
+            self._calls.pop(call.id, None)
+
+    def beat(self) -> None:
+        by_peer: dict[str, list[_Call]] = {}
+        for call in self._calls.values():
+            if trio.current_time() - call.heard <= PATIENCE:
+                by_peer.setdefault(call.peer, []).append(call)
+            elif not call.answering.cancel_called:
+                call.fail(f"the replica that had the request was silent for {PATIENCE:g} s")
+                if call.peer not in self._suspects:
+                    self._suspects.append(call.peer)
+        for peer, calls in by_peer.items():
+            self.nursery.start_soon(self._beat, peer, calls)
+
+    async def _beat(self, peer: str, calls: list[_Call]) -> None:
+        with suppress(BackplaneError):
+            if not await self._replica.send(peer, "beat", data=" ".join(call.id for call in calls).encode()):
+                for call in calls:
+                    call.fail("the replica that had the request has stopped")
+
+    def fail_all(self, cause: str) -> None:
+        for call in self._calls.values():
+            call.fail(cause)
+
+    async def _send(self, call: _Call, kind: str, data: bytes = b"") -> bool:
+        if stored := len(data) > _MAX_INLINE:
+            key = f"data:{os.urandom(16).hex()}"
+            await self._replica.put(key, data, 6 * PATIENCE)
+            data = key.encode()
+        return await self._replica.send(call.peer, kind, call.id, data, stored)
+
+    async def _try_to_send(self, call: _Call, kind: str, data: bytes = b"") -> None:
+        with suppress(BackplaneError):
+            if await self._send(call, kind, data):
+                return
+        call.answering.cancel()
+
+    async def _load(self, frame: Frame) -> bytes:
+        data = await self._replica.get(frame.data.decode(), remove=True) if frame.stored else frame.data
+        if data is None:
+            raise BackplaneError("the backplane lost a part of the exchange before it was read")
+        return data
