@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from functools import partial
 
 import httpx
@@ -174,6 +175,36 @@ async def test_a_long_stream_blocks_neither_other_calls_nor_a_refresh(way, age):
             assert (await session.call_tool("whoami")).text == "ada"
         release.set()
     assert issuer.count("refresh_token") == 2
+
+
+@each_host
+@pytest.mark.parametrize("way", ["stateless", "handshake", "sse"])
+async def test_a_stream_ends_with_its_token_and_comes_back_with_the_next(host, way, mock_clock):
+    server, auth, streams = make_server(), Bearer("first"), []
+    send = auth.auth_flow
+
+    def note_streams(request):
+        if request.method == "GET" or request.headers.get("mcp-method") == "subscriptions/listen":
+            streams.append(auth.token)
+        return send(request)
+
+    def verify(token):
+        return Principal("ada", claims={"exp": time.time() + (10 if token == "first" else 9999)})
+
+    auth.auth_flow, mock_clock.rate = note_streams, 1
+    async with (
+        protected(partial(ResourceServer, verifier=verify), host, server) as base,
+        connect(base, way, auth) as session,
+        session.open_subscription(tools=True) as changes,
+    ):
+        auth.token = "second"
+        mock_clock.jump(41)
+        with trio.fail_after(30):
+            while "second" not in streams:  # noqa: ASYNC110
+                await trio.sleep(0.05)
+            await session.call_tool("whoami")
+            server.tool(name="new")(lambda: None)
+            assert (await anext(changes)).kind == "tools"
 
 
 @each_host
