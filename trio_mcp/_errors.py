@@ -1,7 +1,7 @@
 """Every exception that the library raises on a peer's account."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from ._text import excerpt, printable
 
@@ -16,6 +16,13 @@ class McpError(Exception):
 
     def _describe(self) -> str:
         return super().__str__()
+
+    def __copy__(self) -> Self:
+        """Each task that shares a failure raises a copy, or their tracebacks would pile up on it."""
+        twin = type(self).__new__(type(self), *self.args)
+        twin.__dict__.update(self.__dict__)
+        twin.__cause__ = self.__cause__
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls __init__ with `args`, which the subclasses' signatures do not fit.
@@ -120,3 +127,10 @@ class ConfigError(McpError):
         self.file = file
         self.entry = entry
         self.cause = cause
+
+
+def callback_failure(what: str, cause: Exception) -> McpError:
+    """What `on_error` gets for an exception from the user's own code."""
+    error = McpError(f"{what} raised {cause!r}")
+    error.__cause__ = cause
+    return error

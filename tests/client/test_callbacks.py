@@ -259,3 +259,44 @@ async def test_what_we_write_is_valid(version, autojump_clock):
         validator(version, "JSONRPCMessage").validate(message)
         if "method" in message:
             validator(version, "ClientRequest" if "id" in message else "ClientNotification").validate(message)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"), [(ElicitResult("yes"), "action"), (ElicitResult("accept", {"age": "old"}), "/age")]
+)
+async def test_a_bad_answer_is_never_sent(answer, cause):
+    async with scripted(on_elicit=lambda _: answer) as (session, script):
+        asking = {"q": {"method": "elicitation/create", "params": FORM}}
+        script.answers["tools/call"] = {"resultType": "input_required", "inputRequests": asking}
+        with pytest.raises((TypeError, ValueError), match=cause):
+            await session.call_tool("t")
+        assert len(script.sent("tools/call")) == 1
+
+
+async def test_what_the_user_typed_is_not_sent_with_a_decline():
+    async with scripted(on_elicit=lambda _: ElicitResult("decline", {"name": "me"})) as (session, script):
+        assert await ask(session, script, "elicitation/create", FORM) == {"action": "decline"}
+
+
+@pytest.mark.parametrize("declared", [{}, {"sampling": {"tools": {}}}])
+async def test_sampling_with_tools_must_be_declared(declared):
+    async with scripted(HANDSHAKE, capabilities=declared, **CALLBACKS) as (_, script):
+        await script.send(id=1, method="sampling/createMessage", params=SAMPLE | {"tools": [tool("t")]})
+        assert ("result" in await script.next()) == bool(declared)
+
+
+async def test_other_notifications_go_to_on_notification():
+    seen = []
+    async with scripted(HANDSHAKE, on_notification=lambda *args: seen.append(args)) as (session, script):
+        await script.send(method="notifications/elicitation/complete", params={"elicitationId": "1"})
+        await script.send(method="notifications/message", params={"level": "info", "data": 1})
+        script.answers["ping"] = {}
+        await session.ping()
+        assert seen == [("notifications/elicitation/complete", {"elicitationId": "1"})]
+
+
+async def test_a_subscription_to_what_is_no_uri_fails_at_once():
+    async with scripted() as (session, _):
+        with pytest.raises(TypeError, match="URIs"):
+            async with session.open_subscription(resources=[object()]):
+                pass

@@ -181,7 +181,7 @@ async def test_a_death_that_nobody_has_noticed_yet_costs_no_call(rough):
     async with open_mcp_session(rough(), on_error=lambda error: None) as session:
         pid = (await describe(session))["pid"]
         os.kill(pid, signal.SIGKILL)
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # noqa: ASYNC222 (the loop must not notice)
         assert (await describe(session))["pid"] != pid
 
 

@@ -305,3 +305,27 @@ async def test_a_last_reply_without_its_newline_is_read():
         with pytest.raises(ConnectionLost, match="closed the stream"):
             await session.call_tool("t")
         assert not session.is_connected
+
+
+def doubling(depth):
+    levels = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(depth)}
+    return {"$defs": {**levels, str(depth): {"type": "object"}}, "$ref": "#/$defs/0"}
+
+
+@pytest.mark.parametrize("schema", [doubling(60), {"properties": {"a": {"pattern": "^[\\w-.]+$"}}}])
+async def test_a_schema_that_cannot_be_used_is_skipped_with_one_warning(schema, caplog):
+    async with scripted() as (session, script):
+        script.answers["tools/list"] = {"tools": [tool("t", outputSchema=schema)]}
+        script.answers["tools/call"] = {"structuredContent": {"a": "b"}}
+        for _ in range(2):
+            assert (await session.call_tool("t")).structured_content == {"a": "b"}
+    assert len(caplog.messages) == 1 and "not checked" in caplog.text
+
+
+async def test_an_answer_under_another_name_is_not_an_empty_one():
+    async with scripted() as (session, script):
+        script.answers |= {"tools/list": {"items": [tool("t")]}, "tools/call": {"toolResult": 3}}
+        with pytest.raises(ProtocolError, match="'items', but no 'tools'"):
+            await session.list_tools()
+        with pytest.raises(ProtocolError, match="'toolResult', but no 'content'"):
+            await session.call_tool("t")

@@ -146,3 +146,44 @@ async def test_a_lost_connection_never_cancels_the_block(autojump_clock):
         await trio.sleep(100)
         assert not session.is_connected
     assert trio.current_time() == 100 and [type(error) for error in errors] == [ConnectionLost]
+
+
+async def test_a_question_on_a_pipe_stops_the_other_calls_timers_but_not_pings(autojump_clock):
+    async def on_elicit(question):
+        await trio.sleep(100)
+        return ElicitResult("decline")
+
+    async with scripted(HANDSHAKE, timeout=10, on_elicit=on_elicit) as (session, script):
+        ping, _ = await script.call(session.ping)
+        first, _ = await script.call(session.call_tool, "t")
+        await script.send(id="a", method="elicitation/create", params=QUESTION)
+        await trio.sleep(5)
+        second, _ = await script.call(session.call_tool, "t")
+        await script.send(id="b", method="elicitation/create", params=QUESTION)
+        for job, when in (ping, 10), (first, 115), (second, 115):
+            with pytest.raises(RequestTimeout):
+                await job.result()
+            assert trio.current_time() == when
+
+
+async def test_closing_fails_a_call_that_waits_for_the_user(autojump_clock):
+    asking = {"q": {"method": "elicitation/create", "params": QUESTION}}
+    async with unopened() as (script, stream):
+        script.speak(STATELESS)
+        script.answers["tools/call"] = {"resultType": "input_required", "inputRequests": asking}
+        async with open_mcp_session(stream, on_elicit=lambda _: trio.Event().wait()) as session:
+            job = script.start(session.call_tool, "t")
+            await trio.testing.wait_all_tasks_blocked()
+        with pytest.raises(ConnectionLost, match="closed"):
+            await job.result()
+
+
+async def test_each_round_is_a_sign_of_life(autojump_clock):
+    async with scripted(timeout=10) as (session, script):
+        job, request = await script.call(session.call_tool, "t")
+        for _ in range(3):
+            await trio.sleep(8)
+            await script.reply(request, {"resultType": "input_required", "requestState": "s"})
+            request = await script.next()
+        await script.reply(request, text("done"))
+        assert (await job.result()).text == "done"

@@ -3,20 +3,23 @@
 import logging
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 import trio
 from msgspec import Raw
 
-from .._errors import McpError, RemoteError
+from .._errors import ConnectionLost, McpError, RemoteError, callback_failure
 from .._protocol.base import JsonObject
 from .._protocol.content import TextContent
 from .._protocol.inputs import ElicitRequest, ElicitResult, ListRootsResult, SampleRequest, SampleResult
 from .._protocol.lenient import read
 from .._protocol.revisions import Revision
+from .._protocol.schemas import peer_schema
 from .._rpc.tasks import call_back
-from .._wire.jsonrpc import METHOD_NOT_FOUND
+from .._wire.codec import PLAIN
+from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from .settings import Settings, as_roots
 
 logger = logging.getLogger("trio_mcp")
@@ -50,7 +53,8 @@ class Callbacks:
         self._finished = 0
         self._progressed = trio.lowlevel.ParkingLot()
         self._task: trio.lowlevel.Task | None = None
-        self._running = True
+        self._answering: set[trio.CancelScope] = set()
+        self.running = True
 
     def capabilities(self, revision: Revision) -> JsonObject:
         settings = self.settings
@@ -65,6 +69,16 @@ class Callbacks:
 
     async def answer(self, method: str, params: Raw) -> Raw:
         """The result of one of the server's requests. What a callback raises passes through."""
+        with trio.CancelScope() as scope:
+            self._answering.add(scope)
+            try:
+                if self.running:
+                    return await self._answer(method, params)
+            finally:
+                self._answering.remove(scope)
+        raise ConnectionLost("the session is closed")
+
+    async def _answer(self, method: str, params: Raw) -> Raw:
         settings = self.settings
         result: object
         if method == "elicitation/create" and settings.on_elicit:
@@ -72,7 +86,12 @@ class Callbacks:
             answer = self._expect(await call_back(settings.on_elicit, question), ElicitResult, "on_elicit")
             result = _complete_form(question, answer)
         elif method == "sampling/createMessage" and settings.on_sample:
-            reply: object = await call_back(settings.on_sample, read(params, SampleRequest, method))
+            request = read(params, SampleRequest, method)
+            if (request.tools or request.tool_choice) and "tools" not in settings.capabilities.get(
+                "sampling", ()
+            ):
+                raise RemoteError(INVALID_PARAMS, "this client does not offer sampling with tools")
+            reply: object = await call_back(settings.on_sample, request)
             if isinstance(reply, str):
                 reply = SampleResult("assistant", TextContent(reply), "unknown")
             result = self._expect(reply, SampleResult, "on_sample")
@@ -84,22 +103,18 @@ class Callbacks:
 
     def _expect(self, value: object, type: type[T], callback: str) -> T:
         try:
-            return msgspec.convert(value, type)
+            # Through JSON, since a struct's own fields are not checked when it is made.
+            return PLAIN.decode(self.settings.codec.encode(value), type)
         except msgspec.ValidationError as error:
             raise TypeError(f"{callback} must return a valid {type.__name__}: {error}") from None
 
     def report(self, error: McpError) -> None:
         """Pass on an error that belongs to no call."""
         error.server = self.settings.name
-        if self.settings.on_error and self._running:
+        if self.settings.on_error and self.running:
             self.queue(self.settings.on_error, error)
         else:
             logger.warning("%s", error, exc_info=error.__cause__)
-
-    def report_failure(self, what: str, cause: Exception) -> None:
-        error = McpError(f"{what} raised {cause!r}")
-        error.__cause__ = cause
-        self.report(error)
 
     def queue(self, callback: Callable[[Any], object], argument: object) -> None:
         if len(self.queued) < _MAX_QUEUED:
@@ -116,7 +131,9 @@ class Callbacks:
                     await self._run_first()
                 await self._arrived.park()
         finally:
-            self._running = False
+            self.running = False
+            for scope in self._answering:
+                scope.cancel()
 
     async def _run_first(self) -> None:
         callback, argument = self.queued[0]
@@ -126,14 +143,14 @@ class Callbacks:
             if callback is self.settings.on_error:
                 logger.exception("on_error failed on: %s", argument)
             else:
-                self.report_failure("a callback", error)
+                self.report(callback_failure("a callback", error))
         self.queued.popleft()
         self._finished += 1
         self._progressed.unpark_all()
 
     async def catch_up(self) -> None:
         """Wait a little for what is queued, so that a call's logs are seen before its result."""
-        if self._running and trio.lowlevel.current_task() is not self._task:
+        if self.running and trio.lowlevel.current_task() is not self._task:
             goal = self._finished + len(self.queued)
             with trio.move_on_after(_CATCH_UP_TIMEOUT):
                 while self._finished < goal:
@@ -141,13 +158,18 @@ class Callbacks:
 
 
 def _complete_form(question: ElicitRequest, answer: ElicitResult) -> ElicitResult:
-    """Fill in the defaults of the fields that the user left out."""
-    fields = (question.requested_schema or {}).get("properties")
-    if answer.action != "accept" or not isinstance(fields, dict):
-        return answer
-    defaults = {name: field.get("default") for name, field in fields.items() if isinstance(field, dict)}
+    """Fill in the defaults of the fields that the user left out, and check the whole."""
+    if answer.action != "accept" or question.mode == "url":
+        return msgspec.structs.replace(answer, content=None)
+    schema = question.requested_schema or {}
+    fields = schema["properties"].items() if isinstance(schema.get("properties"), dict) else ()
+    defaults = {name: field.get("default") for name, field in fields if isinstance(field, dict)}
     # A form's values cannot be null: that is a field left out.
     given = [*defaults.items(), *(answer.content or {}).items()]
-    return msgspec.structs.replace(
-        answer, content={name: value for name, value in given if value is not None}
-    )
+    content = {name: value for name, value in given if value is not None}
+    problem = None
+    with suppress(ValueError):  # a broken schema is the server's fault, not the user's
+        problem = peer_schema(schema).problem(content)
+    if problem:
+        raise ValueError(f"the answer from on_elicit does not fit the form: {problem}")
+    return msgspec.structs.replace(answer, content=content)

@@ -1,14 +1,19 @@
 """What a session needs of a connection, whichever era it speaks."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol
+from contextlib import suppress
+from typing import Protocol, cast
 
 from msgspec import Raw
 
+from .._errors import ProtocolError
 from .._protocol.base import JsonObject
 from .._protocol.events import Change, SubscriptionFilter
+from .._protocol.lenient import read
 from .._protocol.opening import Implementation, ServerCapabilities
 from .._protocol.revisions import Revision
+from .._protocol.tasks import Task
+from .._wire.codec import PLAIN
 from .line import Call, Line
 
 
@@ -26,8 +31,12 @@ class Era(ABC):
         self.revision = revision
 
     @abstractmethod
-    async def request(self, call: Call, method: str, params: JsonObject) -> Raw:
-        """The final result, after any questions that the server asks on the way."""
+    async def request(self, call: Call, method: str, params: JsonObject) -> Raw | Task:
+        """The result, after any questions that the server asks on the way. A tool may give a task instead."""
+
+    async def result(self, call: Call, method: str, params: JsonObject) -> Raw:
+        """Like `request`, for any method but `tools/call`."""
+        return cast(Raw, await self.request(call, method, params))
 
     @abstractmethod
     async def notify(self, method: str, params: JsonObject) -> None: ...
@@ -50,3 +59,10 @@ class Watch(Protocol):
         """From now on no change is missed."""
 
     def deliver(self, change: Change) -> None: ...
+
+
+def read_server_info(value: object) -> Implementation | None:
+    """It is only for display, so a malformed one is no reason to refuse a server."""
+    with suppress(ProtocolError):
+        return read(PLAIN.encode(value), Implementation, "server info")
+    return None

@@ -6,15 +6,16 @@ from contextlib import suppress
 import trio
 from msgspec import Raw
 
-from .._errors import McpError, ProtocolError, RemoteError
+from .._errors import HttpStatusError, McpError, ProtocolError, RemoteError
 from .._protocol.base import JsonObject
 from .._protocol.events import SubscriptionFilter
 from .._protocol.lenient import read
 from .._protocol.opening import InitializeResult, ListCapability
 from .._protocol.revisions import REVISIONS, Revision
 from .._rpc.interfaces import BARE, Envelope
+from .._wire.codec import PLAIN
 from .._wire.jsonrpc import METHOD_NOT_FOUND, Notification
-from .era import Era, Watch
+from .era import Era, Watch, read_server_info
 from .line import Call, Line
 
 _COURTESY_TIMEOUT = 1.0
@@ -35,7 +36,10 @@ class Handshake(Era):
             "capabilities": self.line.callbacks.capabilities(self.revision),
             "clientInfo": settings.client_info,
         }
-        result = read(await self._ask("initialize", params), InitializeResult, "result of initialize")
+        what = "result of initialize"
+        members = read(await self._ask("initialize", params), dict[str, Raw], what)
+        self.server_info = read_server_info(members.pop("serverInfo", None))
+        result = read(PLAIN.encode(members), InitializeResult, what)
         agreed = REVISIONS.get(result.protocol_version)
         if agreed is None or agreed.stateless or settings.protocol_version not in (None, agreed.version):
             raise ProtocolError(
@@ -44,13 +48,12 @@ class Handshake(Era):
             )
         self.revision = agreed
         self.capabilities = result.capabilities
-        self.server_info = result.server_info
         self.instructions = result.instructions
         self.line.connection.agree(agreed)
         await self.notify("notifications/initialized", {})
         try:
             await self.log_level_changed()
-        except RemoteError as error:
+        except (RemoteError, HttpStatusError) as error:
             self.line.callbacks.report(error)
 
     async def request(self, call: Call, method: str, params: JsonObject) -> Raw:
@@ -73,20 +76,21 @@ class Handshake(Era):
         await self.notify("notifications/roots/list_changed", {})
 
     async def follow(self, watch: Watch) -> None:
-        wanted, offered = watch.wanted, self.capabilities
+        wanted, offered, connection = watch.wanted, self.capabilities, self.line.connection
         self.line.watchers.append(watch.deliver)
         self._watchers_of.update(wanted.resource_subscriptions)
         try:
             with trio.move_on_after(_COURTESY_TIMEOUT):
-                await self.line.connection.wait_listening()
+                await connection.wait_listening()
             granted = SubscriptionFilter(
                 wanted.tools_list_changed and _notifies(offered.tools),
                 wanted.prompts_list_changed and _notifies(offered.prompts),
                 wanted.resources_list_changed and _notifies(offered.resources),
                 [uri for uri in wanted.resource_subscriptions if await self._subscribe(uri)],
             )
-            watch.established(granted)
-            await self.line.connection.wait_lost()
+            while connection.lost is None:
+                watch.established(granted if connection.hears_changes else SubscriptionFilter())
+                await connection.wait_gap()
         finally:
             self.line.watchers.remove(watch.deliver)
             self._watchers_of -= Counter(wanted.resource_subscriptions)

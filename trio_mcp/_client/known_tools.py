@@ -3,10 +3,10 @@
 from .._protocol.base import JsonObject
 from .._protocol.events import Change
 from .._protocol.headers import HeaderParam, encode_value, header_params, mirrored_arguments
-from .._protocol.schemas import Schema
+from .._protocol.schemas import Schema, UnresolvedReference, peer_schema
 from .._protocol.tools import CallToolResult, Tool
 from .._wire.codec import PLAIN
-from .pages import leave_out
+from .pages import warn
 from .settings import Settings
 
 
@@ -43,13 +43,14 @@ class KnownTools:
                     self._marks[tool.name] = header_params(tool.input_schema)
                 usable.append(tool)
             except ValueError as error:
-                leave_out(self._settings.name, "tools/list", repr(tool.name), error)
-        self._schemas = {tool.name: tool.output_schema for tool in usable if tool.output_schema is not None}
+                warn(self._settings.name, f"left {tool.name!r} out of tools/list: {error}")
         self.note_listing()
+        self._schemas = {tool.name: tool.output_schema for tool in usable if tool.output_schema is not None}
         return usable
 
     def note_listing(self) -> None:
         """A listing that failed counts too, or every call would try again."""
+        self._schemas = {}
         self.listings += 1
         self.is_current = True
 
@@ -67,8 +68,16 @@ class KnownTools:
             return None
         if not isinstance(schema, Schema):
             try:
-                schema = self._schemas[name] = Schema(schema)
-            except ValueError as error:
+                schema = self._schemas[name] = peer_schema(schema)
+            except UnresolvedReference as error:
                 return f"the schema itself is invalid: {error}"
+            except ValueError as error:
+                # Such as a pattern that only JavaScript takes: no reason to refuse every result.
+                warn(
+                    self._settings.name,
+                    f"results of tool {name!r} are not checked against its schema: {error}",
+                )
+                del self._schemas[name]
+                return None
         problem = schema.problem(result.structured_content)
         return "it has no structured content" if problem and result.structured_content is None else problem

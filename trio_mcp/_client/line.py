@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import nullcontext
+from functools import partial
 
 import trio
 from msgspec import Raw
 
-from .._errors import ProtocolError, RemoteError, TransportError
+from .._errors import ProtocolError, RemoteError, TransportError, callback_failure
 from .._protocol.base import JsonObject, Model
 from .._protocol.events import Change, LogMessage, Progress
 from .._protocol.lenient import read
@@ -23,6 +24,7 @@ from .settings import OnProgress
 
 _CHANGE_KINDS = {method: kind for kind, method in CHANGE_METHODS.items()}
 _PROGRESS = "notifications/progress"
+_QUIET = 0.1
 
 
 class _Updated(Model):
@@ -37,9 +39,13 @@ def read_change(notification: Notification) -> Change | None:
 
 
 class Call(Timer):
-    """One call by the user, which may take several exchanges. It is their `back`, and their timeout."""
+    """One call by the user, which may take several exchanges. It is their `back`, and their timeout.
 
-    __slots__ = ("headers", "line", "on_progress", "wants_progress")
+    Attributes:
+        has_run: The server has shown that it began the work, so the call must not start again.
+    """
+
+    __slots__ = ("has_run", "headers", "line", "on_progress", "wants_progress")
     line: "Line"
 
     def __init__(
@@ -52,12 +58,15 @@ class Call(Timer):
         super().__init__(what, seconds)
         self.headers = headers
         self.on_progress = on_progress
-        self.wants_progress = False
+        self.wants_progress = self.has_run = False
 
     async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
-        return await self.line.answer(request, [self])
+        self.has_run = True
+        with nullcontext() if request.method == "ping" else self.paused():
+            return await self.line.answer(request)
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        self.has_run = True
         if notification.method != _PROGRESS:
             await self.line.notify(notification)
         elif self.on_progress is None:
@@ -72,16 +81,50 @@ class Call(Timer):
                 await call_back(self.on_progress, progress)
 
 
+class _Hold:
+    """Stops every call's timer while a question is open, since a pipe does not say whose it is."""
+
+    def __init__(self, calls: dict[int, Call], nursery: trio.Nursery) -> None:
+        self.held: dict[int, Call] = {}
+        self._calls = calls
+        self._nursery = nursery
+        self._open = self._closed = 0
+
+    def __enter__(self) -> None:
+        self._open += 1
+        for id, call in reversed(self._calls.items()):
+            if id in self.held:
+                break
+            if call.what != "ping":
+                self.held[id] = call
+                call.stop()
+
+    def __exit__(self, *_: object) -> None:
+        self._open -= 1
+        self._closed += 1
+        if not self._open and self.held:
+            self._nursery.start_soon(self._release, self._closed, trio.current_time())
+
+    async def _release(self, closed: int, since: float) -> None:
+        # Not at once: a burst of questions would then cost a pass over all the calls each.
+        await trio.sleep(_QUIET)
+        while not self._open and self._closed == closed and self.held:
+            self.held.popitem()[1].resume(since)
+
+
 class Line:
     """Makes requests on `connection`, and is the handler of what belongs to none of them."""
 
-    def __init__(self, callbacks: Callbacks, on_change: Callable[[Change], None]) -> None:
+    def __init__(
+        self, callbacks: Callbacks, nursery: trio.Nursery, on_change: Callable[[Change], None]
+    ) -> None:
         self.callbacks = callbacks
         self.settings = callbacks.settings
         self.watchers = [on_change]
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
         self._idle = trio.lowlevel.ParkingLot()
+        self._hold = _Hold(self._calls, nursery)
 
     def attach(self, connection: Connection) -> None:
         self.connection = connection
@@ -98,6 +141,8 @@ class Line:
             return (await self._request(request, call, envelope)).unwrap()
         finally:
             del self._calls[id]
+            if self._hold.held.pop(id, None):
+                call.resume()
             if self._idle and not self._calls:
                 self._idle.unpark_all()
 
@@ -112,23 +157,21 @@ class Line:
             await self._idle.park()
 
     async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
-        # A pipe does not say which call a question is for, so each of them waits for the user.
-        return await self.answer(request, list(self._calls.values()))
+        with nullcontext() if request.method == "ping" else self._hold:
+            return await self.answer(request)
 
-    async def answer(self, request: Request, waiting: list[Call]) -> Response:
+    async def answer(self, request: Request) -> Response:
         if request.method == "ping":
             return Response(request.id, EMPTY)
-        with ExitStack() as pauses:
-            for call in waiting:
-                pauses.enter_context(call.paused())
-            try:
-                return Response(request.id, await self.callbacks.answer(request.method, request.params))
-            except RemoteError as error:
-                return Response.failure(request.id, error.code, error.message, error.data)
-            except Exception as error:
-                self.callbacks.report_failure(f"answering {request.method}", error)
-                code = INVALID_PARAMS if isinstance(error, ProtocolError) else INTERNAL_ERROR
-                return Response.failure(request.id, code, f"The client could not answer {request.method}")
+        try:
+            return Response(request.id, await self.callbacks.answer(request.method, request.params))
+        except RemoteError:
+            raise
+        except Exception as error:
+            if self.callbacks.running:
+                self.callbacks.report(callback_failure(f"answering {request.method}", error))
+            code = INVALID_PARAMS if isinstance(error, ProtocolError) else INTERNAL_ERROR
+            return Response.failure(request.id, code, f"The client could not answer {request.method}")
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         try:
@@ -139,6 +182,9 @@ class Line:
             elif change := read_change(notification):
                 for watcher in self.watchers:
                     watcher(change)
+            elif notification.method != "notifications/message" and (hook := self.settings.on_notification):
+                params = read(notification.params, JsonObject, notification.method)
+                self.callbacks.queue(partial(hook, notification.method), params)
         except ProtocolError as error:
             self.callbacks.report(error)
 

@@ -23,8 +23,8 @@ _STABLE_AFTER = 10.0  # a connection that lasted this long resets the back-off
 class _Attempt(Timer):
     """One connection, from the wish for it to its end, and the timeout of its opening."""
 
-    def __init__(self, timeout: float) -> None:
-        super().__init__("the opening request", timeout)
+    def __init__(self, transport: Transport, timeout: float) -> None:
+        super().__init__(f"the opening request to {transport!r}", timeout)
         self.changed = trio.lowlevel.ParkingLot()
         self.settled = False
         self.error: Exception | None = None
@@ -32,8 +32,8 @@ class _Attempt(Timer):
         self.life = trio.CancelScope(shield=True)
         self.use = trio.CancelScope()
 
-    def restart(self) -> None:
-        super().restart()
+    def restart(self, since: float | None = None) -> None:
+        super().restart(since)
         self.changed.unpark_all()
 
     async def wait_settled(self) -> None:
@@ -55,7 +55,7 @@ class Link:
         nursery: trio.Nursery,
         on_change: Callable[[Change], None],
     ) -> None:
-        self._transport = transport
+        self.transport = transport
         self._callbacks = callbacks
         self._settings = callbacks.settings
         self._nursery = nursery
@@ -74,7 +74,7 @@ class Link:
 
     @property
     def can_reconnect(self) -> bool:
-        return not self.closed and self._settings.restart and self._transport.reconnects
+        return not self.closed and self._settings.restart and self.transport.reconnects
 
     async def connected(self) -> Era:
         """The current era, on a new connection if need be."""
@@ -97,7 +97,7 @@ class Link:
     async def open(self) -> None:
         """Open a connection, or share the attempt that is under way."""
         if self._opening is None:
-            self._opening = _Attempt(self._settings.timeout)
+            self._opening = _Attempt(self.transport, self._settings.timeout)
             self._alive.add(self._opening)
             self._nursery.start_soon(self._run, self._opening)
         attempt = self._opening
@@ -131,14 +131,14 @@ class Link:
 
     async def _connect(self, attempt: _Attempt) -> bool:
         """Hold one connection to its end. False if the server died, perhaps of `server/discover`."""
-        line = Line(self._callbacks, self._on_change)
-        async with self._transport.connect(line, self._settings.limits, self._callbacks.report) as connection:
+        line = Line(self._callbacks, self._nursery, self._on_change)
+        async with self.transport.connect(line, self._settings.limits, self._callbacks.report) as connection:
             line.attach(connection)
             probed = self._probe and not (self._settings.protocol_version or connection.predates_discovery)
             try:
                 era = await open_era(line, probe=probed)
             except ConnectionLost:
-                if probed and connection.lost and self._transport.reconnects:
+                if probed and connection.lost and self.transport.reconnects:
                     return False
                 raise
             attempt.stop()

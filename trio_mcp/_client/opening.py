@@ -4,7 +4,15 @@ from contextlib import suppress
 
 import trio
 
-from .._errors import ConnectionLost, HttpStatusError, McpError, ProtocolError, RemoteError, RequestTimeout
+from .._errors import (
+    ConnectionLost,
+    HttpStatusError,
+    McpError,
+    ProtocolError,
+    RemoteError,
+    RequestTimeout,
+    TransportError,
+)
 from .._protocol.names import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 from .._protocol.revisions import LATEST, LATEST_HANDSHAKE, REVISIONS, Revision
 from .._rpc.tasks import open_background
@@ -94,7 +102,13 @@ async def _probe(line: Line) -> Era:
     if isinstance(outcome, McpError):
         raise outcome
     assert outcome is not None
-    return await _open(line, outcome)
+    try:
+        return await _open(line, outcome)
+    except RemoteError as error:
+        # The probe may have met a passing fault, at a server that takes no handshake.
+        if error.code != UNSUPPORTED_VERSION:
+            raise
+    return await _open(line, await _discover(line, LATEST))
 
 
 def _suggests_handshake(error: McpError) -> bool:
@@ -103,4 +117,5 @@ def _suggests_handshake(error: McpError) -> bool:
             return error.code not in (HEADER_MISMATCH, MISSING_CAPABILITY)
         case HttpStatusError():
             return error.status not in (401, 403, 407)
-    return isinstance(error, ProtocolError | ConnectionLost) and not isinstance(error, _NoCommonVersion)
+    # Other subclasses, such as a failed login, would only fail again.
+    return type(error) in (ProtocolError, TransportError) or isinstance(error, ConnectionLost)

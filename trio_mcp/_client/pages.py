@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from .._errors import ProtocolError
-from .._protocol.base import JsonObject, Page
+from .._protocol.base import JsonObject, Page, Result
 from .._protocol.lenient import read
 from .._protocol.prompts import ListPromptsResult
 from .._protocol.resources import ListResourcesResult, ListResourceTemplatesResult
@@ -21,6 +21,7 @@ logger = logging.getLogger("trio_mcp")
 
 P = TypeVar("P", bound=Page)
 
+_ENVELOPE_MEMBERS = {"_meta", "resultType", "ttlMs", "cacheScope", "nextCursor"}
 _MAX_PAGES = 10_000
 _MAX_SIZE_IN_MESSAGES = 4
 
@@ -52,6 +53,8 @@ class Listing(Generic[P]):
             raw = await request({} if cursor is None else {"cursor": cursor})
             room -= len(raw)
             pages.append(page := self._read(raw, settings.name))
+            if not getattr(page, self._field):
+                check_really_empty(raw, self._page, f"result of {self.method}")
             for item in getattr(page, self._field):
                 items.setdefault(getattr(item, self._key), item)
             cursor = page.next_cursor
@@ -76,7 +79,7 @@ class Listing(Generic[P]):
             try:
                 getattr(page, self._field).append(read(entry, field.type.__args__[0], "entry"))
             except ProtocolError as error:
-                leave_out(server, self.method, _name_of(entry), error)
+                warn(server, f"left {_name_of(entry)} out of {self.method}: {error}")
         return page
 
 
@@ -87,8 +90,16 @@ def _name_of(entry: Raw) -> str:
         return excerpt(bytes(entry))
 
 
-def leave_out(server: str | None, method: str, name: str, cause: Exception) -> None:
-    logger.warning("%sleft %s out of %s: %s", f"{server}: " if server else "", name, method, cause)
+def check_really_empty(raw: Raw, type: type[Result], what: str) -> None:
+    """A result that holds its answer under some other name must not pass for an empty one."""
+    members = read(raw, dict[str, Raw], what).keys() - _ENVELOPE_MEMBERS
+    expected = [field.encode_name for field in msgspec.structs.fields(type)]
+    if members and members.isdisjoint(expected):
+        raise ProtocolError(f"malformed {what}: it has {excerpt(min(members))!r}, but no {expected[0]!r}")
+
+
+def warn(server: str | None, message: str) -> None:
+    logger.warning("%s", f"{server}: {message}" if server else message)
 
 
 TOOLS = Listing("tools/list", ListToolsResult, "tools", "name")

@@ -3,16 +3,13 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import trio
-from msgspec import Raw
 
-from .._errors import ConnectionLost, McpError, ProtocolError, RemoteError, Undelivered
-from .._protocol.base import JsonObject, Page
+from .._errors import ConnectionLost, McpError
+from .._protocol.base import JsonObject
 from .._protocol.events import LogLevel, SubscriptionFilter
-from .._protocol.lenient import read
-from .._protocol.names import HEADER_MISMATCH
 from .._protocol.opening import Implementation, ServerCapabilities
 from .._protocol.prompts import CompleteResult, Completion, GetPromptResult, Prompt
 from .._protocol.resources import ReadResourceResult, Resource, ResourceTemplate
@@ -21,24 +18,20 @@ from .._protocol.tools import CallToolResult, ListToolsResult, Tool
 from .._rpc.timer import Timer
 from .._wire.codec import PLAIN
 from .callbacks import Callbacks
+from .caller import Caller, Headers
 from .era import Era
 from .known_tools import KnownTools
-from .line import Call
 from .link import Link
-from .pages import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Listing
-from .settings import OnProgress, Roots, check_log_level, checked_roots, checked_timeout
-from .stateless import BecameTask
+from .pages import PROMPTS, RESOURCES, TEMPLATES
+from .settings import OnProgress, Roots, check_log_level, checked_roots
 from .subscriptions import Subscription
-from .tasks import Follower, read_handle, write_handle
+from .tasks import read_handle, write_handle
 
 logger = logging.getLogger("trio_mcp")
 
 T = TypeVar("T")
-P = TypeVar("P", bound=Page)
-Headers = Mapping[str, str] | None
 
-# How long a finished call waits for the list that holds its output schema.
-_SCHEMA_TIMEOUT = 3.0
+_TRACKING_TIMEOUT = 3.0
 
 
 class Session:
@@ -51,12 +44,10 @@ class Session:
 
     def __init__(self, link: Link, callbacks: Callbacks, tools: KnownTools, nursery: trio.Nursery) -> None:
         self._link = link
-        self._callbacks = callbacks
-        self._settings = settings = callbacks.settings
+        self._caller = Caller(link, callbacks, tools)
+        self._settings = callbacks.settings
         self._tools = tools
         self._nursery = nursery
-        self._origin = settings.name, settings.codec
-        self._relisting = trio.Lock()
         self._starting_tracker = trio.Lock()
         self._tracker: Subscription | None = None
 
@@ -102,25 +93,23 @@ class Session:
         self, *, timeout: float | None = None, headers: Headers = None
     ) -> ListToolsResult:
         """Like `list_tools`, with the server's hints for caching them."""
-        result = await self._list(TOOLS, timeout, headers)
-        result.tools = self._tools.learn(result.tools, mirrors_headers=self._link.era.mirrors_headers)
-        return result
+        return await self._caller.list_tools(timeout, headers)
 
     async def list_prompts(self, *, timeout: float | None = None, headers: Headers = None) -> list[Prompt]:
         """Every prompt, from every page."""
-        return (await self._list(PROMPTS, timeout, headers)).prompts
+        return (await self._caller.list_all(PROMPTS, timeout, headers)).prompts
 
     async def list_resources(
         self, *, timeout: float | None = None, headers: Headers = None
     ) -> list[Resource]:
         """Every resource, from every page."""
-        return (await self._list(RESOURCES, timeout, headers)).resources
+        return (await self._caller.list_all(RESOURCES, timeout, headers)).resources
 
     async def list_resource_templates(
         self, *, timeout: float | None = None, headers: Headers = None
     ) -> list[ResourceTemplate]:
         """Every resource template, from every page."""
-        return (await self._list(TEMPLATES, timeout, headers)).resource_templates
+        return (await self._caller.list_all(TEMPLATES, timeout, headers)).resource_templates
 
     async def call_tool(
         self,
@@ -138,8 +127,10 @@ class Session:
         output schema raises a `ProtocolError` that carries it. If the server makes a task of the
         call, this follows it to its result, and cancelling this cancels the task.
         """
-        result = await self._call_tool(name, arguments, on_progress, timeout, headers, meta, CallToolResult)
-        return await self._checked(name, result, headers)
+        caller = self._caller
+        call = caller.new_call(f"tools/call {name!r}", timeout, headers, on_progress)
+        answer = await caller.start_tool(call, _tool_params(name, arguments, meta))
+        return await caller.tool_result(call, name, await caller.follow(call, answer, owned=True), headers)
 
     async def start_task(
         self,
@@ -155,11 +146,8 @@ class Session:
         The handle is text that any session with that server and caller can use, in any process.
         If the server makes no task, this waits for the result, and the handle holds that.
         """
-        try:
-            result = await self._call_tool(name, arguments, None, timeout, headers, meta, JsonObject, False)
-        except BecameTask as became:
-            return write_handle(name, became.task)
-        return write_handle(name, result)
+        call = self._caller.new_call(f"tools/call {name!r}", timeout, headers)
+        return write_handle(name, await self._caller.start_tool(call, _tool_params(name, arguments, meta)))
 
     async def wait_task(
         self,
@@ -172,23 +160,18 @@ class Session:
         """What `call_tool` would have given. Cancelling this leaves the task running."""
         held = read_handle(handle)
         await trio.lowlevel.checkpoint()
-        try:
-            with self._call(f"the task of {held.tool!r}", timeout, headers, on_progress) as call:
-                raw = await Follower(self._link, call, held.task).wait() if held.task else None
-            result = read(raw or PLAIN.encode(held.result), CallToolResult, f"result of {call.what}")
-        except McpError as error:
-            self._named(error)
-            raise
-        return await self._checked(held.tool, result, headers)
+        call = self._caller.new_call(f"the task of {held.tool!r}", timeout, headers, on_progress)
+        answer = Task(held.task, "working") if held.task else held.result
+        raw = await self._caller.follow(call, answer, owned=False)
+        return await self._caller.tool_result(call, held.tool, raw, headers)
 
     async def get_task(self, handle: str, *, timeout: float | None = None, headers: Headers = None) -> Task:
         """The task as it stands. This answers none of its questions."""
         if not (held := read_handle(handle)).task:
             await trio.lowlevel.checkpoint()
-            return Task("", "completed", result=held.result)
-        return await self._run(
-            self._call("tasks/get", timeout, headers), "tasks/get", {"taskId": held.task}, Task
-        )
+            return Task("", "completed", result=PLAIN.decode(held.result))
+        params = {"taskId": held.task}
+        return await self.request("tasks/get", params, result_type=Task, timeout=timeout, headers=headers)
 
     async def cancel_task(
         self, handle: str, *, timeout: float | None = None, headers: Headers = None
@@ -197,58 +180,6 @@ class Session:
         await trio.lowlevel.checkpoint()
         if id := read_handle(handle).task:
             await self.request("tasks/cancel", {"taskId": id}, timeout=timeout, headers=headers)
-
-    async def _call_tool(
-        self,
-        name: str,
-        arguments: object,
-        on_progress: OnProgress | None,
-        timeout: float | None,
-        headers: Headers,
-        meta: JsonObject | None,
-        result_type: type[T],
-        follow: bool = True,
-    ) -> T:
-        params = _with_meta({"name": name, "arguments": _as_object(arguments, "arguments")}, meta)
-        tools = self._tools
-        mirrored = tools.headers_for(name, params["arguments"])
-        while True:
-            call = self._call(f"tools/call {name!r}", timeout, headers, on_progress, mirrored)
-            try:
-                return await self._run(call, "tools/call", params, result_type, follow)
-            except RemoteError as error:
-                # Only a task's follower turns off `wants_progress`, and by then the tool has run.
-                if error.code != HEADER_MISMATCH or not (
-                    self._link.era.mirrors_headers and call.wants_progress
-                ):
-                    raise
-                # Refused unrun: the tool may mirror arguments that we did not know of.
-                await self._relist(headers, timeout)
-                if mirrored == (mirrored := tools.headers_for(name, params["arguments"])):
-                    raise
-
-    async def _checked(self, name: str, result: CallToolResult, headers: Headers) -> CallToolResult:
-        tools = self._tools
-        result._origin = self._origin  # type: ignore[misc]
-        unchecked = result.structured_content is not None and not (tools.is_current or result.is_error)
-        # A schema that the result breaks may merely be out of date.
-        if unchecked or tools.problem_with(name, result):
-            await self._relist(headers, _SCHEMA_TIMEOUT)
-            if problem := tools.problem_with(name, result):
-                message = f"the result of tool {name!r} breaks its output schema: {problem}"
-                raise self._named(ProtocolError(message, result=result))
-        return result
-
-    async def _relist(self, headers: Headers, timeout: float | None) -> None:
-        """Refresh what we know of the tools, once for all the calls that need it together."""
-        listings = self._tools.listings
-        async with self._relisting:
-            if self._tools.listings == listings:
-                try:
-                    await self.list_tools(timeout=timeout, headers=headers)
-                except McpError as error:
-                    logger.info("Could not list the tools, to check a call against them: %s", error)
-                    self._tools.note_listing()
 
     async def read_resource(
         self,
@@ -260,8 +191,10 @@ class Session:
         meta: JsonObject | None = None,
     ) -> ReadResourceResult:
         """The contents of the resource at `uri`."""
-        call = self._call("resources/read", timeout, headers, on_progress)
-        return await self._run(call, "resources/read", _with_meta({"uri": uri}, meta), ReadResourceResult)
+        call = self._caller.new_call("resources/read", timeout, headers, on_progress)
+        return await self._caller.ask(
+            call, "resources/read", _with_meta({"uri": uri}, meta), ReadResourceResult
+        )
 
     async def get_prompt(
         self,
@@ -278,8 +211,8 @@ class Session:
             if not isinstance(value, str):
                 raise TypeError(f"the prompt argument {key!r} must be a string, not {type(value).__name__}")
         params = _with_meta({"name": name, "arguments": dict(arguments or {})}, meta)
-        call = self._call(f"prompts/get {name!r}", timeout, headers, on_progress)
-        return await self._run(call, "prompts/get", params, GetPromptResult)
+        call = self._caller.new_call(f"prompts/get {name!r}", timeout, headers, on_progress)
+        return await self._caller.ask(call, "prompts/get", params, GetPromptResult)
 
     async def complete(
         self,
@@ -302,8 +235,8 @@ class Session:
         params: JsonObject = {"ref": ref, "argument": {"name": argument, "value": value}}
         if context:
             params["context"] = {"arguments": dict(context)}
-        call = self._call("completion/complete", timeout, headers)
-        return (await self._run(call, "completion/complete", params, CompleteResult)).completion
+        call = self._caller.new_call("completion/complete", timeout, headers)
+        return (await self._caller.ask(call, "completion/complete", params, CompleteResult)).completion
 
     async def ping(self, *, timeout: float | None = None) -> None:
         """Check that the server answers."""
@@ -342,8 +275,8 @@ class Session:
         headers: Headers = None,
     ) -> Any:
         """Call any method, and decode its result as any type that msgspec can."""
-        call = self._call(method, timeout, headers, on_progress)
-        return await self._run(call, method, self._as_params(params), result_type)
+        call = self._caller.new_call(method, timeout, headers, on_progress)
+        return await self._caller.ask(call, method, self._as_params(params), result_type)
 
     async def notify(self, method: str, params: object = None) -> None:
         """Send a notification. A failure is logged, not raised; while closing, nothing is sent."""
@@ -354,7 +287,7 @@ class Session:
                 await (await self._link.connected()).notify(method, members)
         except McpError as error:
             if not self._link.closed:
-                logger.warning("Could not send %s: %s", method, self._named(error))
+                logger.warning("Could not send %s: %s", method, self._caller.named(error))
 
     async def set_log_level(self, level: LogLevel) -> None:
         """Set the least severe level that the server should send to `on_log`."""
@@ -376,7 +309,7 @@ class Session:
             with suppress(ConnectionLost), Timer("a change of settings", self._settings.timeout):
                 await change(self._link.era)
         except McpError as error:
-            raise self._named(error) from None
+            raise self._caller.named(error) from None
 
     @asynccontextmanager
     async def open_subscription(
@@ -388,11 +321,12 @@ class Session:
         resources: Iterable[str] = (),
     ) -> AsyncIterator[Subscription]:
         """Follow changes to these lists, and to the `resources` with these URIs, from entry to exit."""
-        if isinstance(resources, str | bool):
+        uris = [None] if isinstance(resources, str | bool) else list(dict.fromkeys(resources))
+        if not all(isinstance(uri, str) for uri in uris):
             raise TypeError("resources must be a list of URIs; resource_list=True follows the list itself")
         if self._link.closed:
-            raise self._named(ConnectionLost("the session is closed"))
-        wanted = SubscriptionFilter(tools, prompts, resource_list, list(dict.fromkeys(resources)))
+            raise self._caller.named(ConnectionLost("the session is closed"))
+        wanted = SubscriptionFilter(tools, prompts, resource_list, cast(list[str], uris))
         subscription = Subscription(wanted, self._tools.on_change)
         try:
             await subscription.start(self._link, self._nursery, reconnect=True)
@@ -417,63 +351,8 @@ class Session:
                 self._tracker = Subscription(
                     SubscriptionFilter(tools_list_changed=True), self._tools.on_change
                 )
-                with suppress(McpError), trio.move_on_after(_SCHEMA_TIMEOUT):
+                with suppress(McpError), trio.move_on_after(_TRACKING_TIMEOUT):
                     await self._tracker.start(self._link, self._nursery, reconnect=False)
-
-    async def _list(self, listing: Listing[P], timeout: float | None, headers: Headers) -> P:
-        async def request(params: JsonObject) -> Raw:
-            return await self._run(self._call(listing.method, timeout, headers), listing.method, params, Raw)
-
-        try:
-            return await listing.fetch(request, self._settings)
-        except ProtocolError as error:
-            raise self._named(error) from None
-
-    def _call(
-        self,
-        what: str,
-        timeout: float | None,
-        headers: Headers,
-        on_progress: OnProgress | None = None,
-        mirrored: Headers = None,
-    ) -> Call:
-        if headers:
-            mirrored = {name.lower(): value for name, value in headers.items()} | dict(mirrored or {})
-        seconds = self._settings.timeout if timeout is None else checked_timeout(timeout)
-        return Call(what, seconds, mirrored, on_progress)
-
-    async def _run(
-        self, call: Call, method: str, params: JsonObject, result_type: type[T], follow: bool = True
-    ) -> T:
-        link = self._link
-        # A tool's progress is asked for even if nobody looks, since it shows that the server lives.
-        call.wants_progress = method == "tools/call" or call.on_progress is not None
-        try:
-            with call:
-                task = None
-                try:
-                    try:
-                        era = link.era if link.is_connected else await link.connected()
-                        raw = await era.request(call, method, params)
-                    except Undelivered:
-                        raw = await (await link.connected()).request(call, method, params)
-                except BecameTask as became:
-                    if not follow:
-                        raise
-                    task = became.task
-                if task is not None:
-                    raw = await Follower(link, call, task.task_id).own(task)
-            if self._callbacks.queued:
-                await self._callbacks.catch_up()
-            return read(raw, result_type, f"result of {call.what}", self._settings.codec)
-        except McpError as error:
-            self._named(error)
-            raise
-
-    def _named(self, error: McpError) -> McpError:
-        # One that has a name came from another session, through a callback.
-        error.server = error.server or self._settings.name
-        return error
 
     def _as_params(self, params: object) -> JsonObject:
         members = _as_object(params, "params")
@@ -491,6 +370,10 @@ def _as_object(value: object, what: str) -> object:
     if isinstance(value, str | bytes | int | float | list | tuple | set):
         raise TypeError(f"{what} must be a mapping, a struct or a dataclass, not {type(value).__name__}")
     return value
+
+
+def _tool_params(name: str, arguments: object, meta: JsonObject | None) -> JsonObject:
+    return _with_meta({"name": name, "arguments": _as_object(arguments, "arguments")}, meta)
 
 
 def _with_meta(params: JsonObject, meta: JsonObject | None) -> JsonObject:

@@ -1,12 +1,11 @@
 """The stateless era: every request says who we are, and a question comes back as a result."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import trio
 from msgspec import Raw
 
-from .._errors import ConnectionLost, ProtocolError, Undelivered
+from .._errors import ProtocolError
 from .._protocol.base import JsonObject, Model
 from .._protocol.events import SubscriptionFilter
 from .._protocol.headers import METHOD_HEADER, NAME_HEADER, NAME_PARAMS, VERSION_HEADER, encode_value
@@ -19,14 +18,14 @@ from .._protocol.names import (
     META_SERVER_INFO,
     META_VERSION,
 )
-from .._protocol.opening import DiscoverResult, Implementation
+from .._protocol.opening import DiscoverResult
 from .._protocol.revisions import Revision
 from .._protocol.tasks import TASKS, Task
 from .._rpc.interfaces import BARE, Envelope
 from .._rpc.tasks import backoff
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import Notification
-from .era import Era, Watch
+from .era import Era, Watch, read_server_info
 from .line import Call, Line, read_change
 
 _MAX_ROUNDS = 1000
@@ -34,13 +33,6 @@ _MAX_ROUNDS = 1000
 
 class _Kind(Model, gc=False):
     result_type: str | None = None
-
-
-class BecameTask(Exception):
-    """The answer is a task. The session follows it, since that may outlast this connection."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
 
 
 class _Acknowledged(Model):
@@ -91,36 +83,28 @@ class Stateless(Era):
     async def discover(self) -> list[str]:
         """Learn about the server, and return the versions that it supports. The caller keeps the time."""
         with Call("server/discover", float("inf")) as call:
-            raw = await self.request(call, "server/discover", {})
+            raw = await self.result(call, "server/discover", {})
         result = read(raw, DiscoverResult, "result of server/discover")
         self.capabilities = result.capabilities
         self.instructions = result.instructions
-        self.server_info = None
-        # It is optional, and only for display: no reason to refuse a server.
-        with suppress(ProtocolError):
-            info = PLAIN.encode((result.meta or {}).get(META_SERVER_INFO))
-            self.server_info = read(info, Implementation, "server info")
+        self.server_info = read_server_info((result.meta or {}).get(META_SERVER_INFO))
         return result.supported_versions
 
-    async def request(self, call: Call, method: str, params: JsonObject) -> Raw:
+    async def request(self, call: Call, method: str, params: JsonObject) -> Raw | Task:
         meta = params.get("_meta")
         params = sent = {**params, "_meta": meta | self._meta if meta else self._meta}
         envelope = self._envelope(method, params, call.headers)
         for round in range(1, _MAX_ROUNDS + 1):
-            try:
-                raw = await self.line.exchange(call, method, sent, envelope)
-            except Undelivered as error:
-                if sent is params:
-                    raise
-                # Part of the work has run, so the session must not start it again.
-                raise ConnectionLost(*error.args, **error.details) from None
+            raw = await self.line.exchange(call, method, sent, envelope)
             kind = read(raw, _Kind, "result").result_type
             if kind is None or kind == "complete":
                 return raw
             if kind == "task" and method == "tools/call":
-                raise BecameTask(read(raw, Task, "task"))
+                return read(raw, Task, "task")
             if kind != "input_required":
                 raise ProtocolError(f"the result of {method} has the unknown type {kind!r:.40}")
+            call.has_run = True
+            call.restart()
             sent = params | await self._gather(
                 call, read(raw, InputRequiredResult, "request for input"), round
             )

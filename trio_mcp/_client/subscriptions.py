@@ -5,7 +5,7 @@ from typing import Self
 
 import trio
 
-from .._errors import McpError, RemoteError, Undelivered
+from .._errors import HttpStatusError, McpError, RemoteError, Undelivered
 from .._protocol.events import Change, SubscriptionFilter
 from .._rpc.tasks import backoff
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
@@ -35,10 +35,9 @@ class Subscription:
         granted: The part of what was asked for that the server says it will report.
     """
 
-    granted: SubscriptionFilter
-
     def __init__(self, wanted: SubscriptionFilter, on_change: Callable[[Change], None]) -> None:
         self.wanted = wanted
+        self.granted = SubscriptionFilter()
         self._on_change = on_change
         self._asked = set(_everything(wanted))
         self._uris = tuple(wanted.resource_subscriptions)
@@ -107,7 +106,7 @@ class Subscription:
             self._readers.unpark_all()
 
     async def _follow(self, link: Link, reconnect: bool) -> None:
-        failures = 0
+        failures, reported = 0, None
         while True:
             began = trio.current_time()
             try:
@@ -120,8 +119,9 @@ class Subscription:
                     worth_retrying = isinstance(error, Undelivered) and not failures
                 if not worth_retrying:
                     raise
-                # The link reports the loss of a whole connection.
-                if link.is_connected and not failures:
+                # Once for each time that it worked. The link reports the loss of a whole connection.
+                if link.is_connected and reported is not self.granted:
+                    reported = self.granted
                     link.era.line.callbacks.report(error)
             failures = 1 if trio.current_time() - began > _STABLE_AFTER else failures + 1
             await trio.sleep(backoff(failures))
@@ -133,4 +133,6 @@ def _is_within(part: str, whole: str) -> bool:
 
 
 def _is_final(error: McpError) -> bool:
+    if isinstance(error, HttpStatusError):
+        return error.status in (401, 403)
     return isinstance(error, RemoteError) and error.code in (METHOD_NOT_FOUND, INVALID_PARAMS)

@@ -14,14 +14,13 @@ from .._errors import (
     RemoteError,
     TransportError,
 )
-from .._protocol.base import JsonObject
 from .._protocol.events import Progress
 from .._protocol.lenient import read
 from .._protocol.names import LIMIT_REACHED
 from .._protocol.tasks import META_PROGRESS, Task
 from .._rpc.tasks import backoff, call_back
 from .._wire.codec import PLAIN
-from .._wire.jsonrpc import INTERNAL_ERROR
+from .._wire.jsonrpc import EMPTY, INTERNAL_ERROR
 from .line import Call
 from .link import Link
 
@@ -44,10 +43,10 @@ class Handle(_Versioned, omit_defaults=True):
 
     tool: str
     task: str = ""
-    result: JsonObject | None = None
+    result: Raw = EMPTY
 
 
-def write_handle(tool: str, started: Task | JsonObject) -> str:
+def write_handle(tool: str, started: Task | Raw) -> str:
     if isinstance(started, Task):
         return PLAIN.encode(Handle(HANDLE_VERSION, tool, started.task_id)).decode()
     return PLAIN.encode(Handle(HANDLE_VERSION, tool, result=started)).decode()
@@ -129,7 +128,7 @@ class Follower:
         while True:
             try:
                 era = await self._link.connected()
-                return await era.request(call, method, {"taskId": self._id, **params})
+                return await era.result(call, method, {"taskId": self._id, **params})
             except McpError as error:
                 failures += 1
                 pause = backoff(failures, longest=2)

@@ -80,20 +80,33 @@ class Connection(Peer, ABC):
         lost: Why it ended, once it has. It never recovers: the session opens another.
         mirrors_headers: Stateless requests must repeat parts of their body in the envelope.
         predates_discovery: The transport is older than `server/discover`, so that is not tried unasked.
+        hears_changes: False if, after `wait_listening`, no message outside an exchange will come.
     """
 
     mirrors_headers = False
     predates_discovery = False
+    hears_changes = True
 
     def __init__(self) -> None:
         self.lost: ConnectionLost | None = None
         self._ended = trio.Event()
+        self._gap = trio.Event()
 
     def lose(self, error: ConnectionLost) -> None:
         """Mark the connection as ended. The first cause stands."""
         if self.lost is None:
             self.lost = error
             self._ended.set()
+            self.note_gap()
+
+    def note_gap(self) -> None:
+        """Messages that belong to no exchange may have been missed."""
+        self._gap.set()
+        self._gap = trio.Event()
+
+    async def wait_gap(self) -> None:
+        """Wait for the next gap, or for the end."""
+        await (self._ended if self.lost else self._gap).wait()
 
     def check_open(self) -> None:
         """Raises `Undelivered` once the connection is lost. Call it before sending."""
@@ -118,9 +131,17 @@ class Transport(ABC):
 
     Attributes:
         reconnects: `connect` may be called again after a connection is lost.
+        disabled_tools: Tools that a `ToolRegistry` leaves out. `load_config` sets it.
+        enabled_tools: Unless None, the only ones that it offers.
     """
 
     reconnects = True
+    disabled_tools: Collection[str] = ()
+    enabled_tools: Collection[str] | None = None
+
+    def __repr__(self) -> str:
+        """It appears in errors, so it must hold no secret."""
+        return f"<{type(self).__name__}>"
 
     @abstractmethod
     def connect(
@@ -149,7 +170,10 @@ class Pipe(ABC):
         """Wait for input, and return the messages that it completes."""
 
     def send_nowait(self, frame: bytes) -> bytes | None:
-        """Optional: send without waiting. Returns what is left for `send`, or None if all of it went."""
+        """Optional: send without waiting. Returns what is left for `send`, or None if all of it went.
+
+        Raises `Undelivered` if the other end has certainly gone.
+        """
         return frame
 
 

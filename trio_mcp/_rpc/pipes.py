@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .._errors import ConnectionLost
+from .._errors import ConnectionLost, Undelivered
 from .._wire.buffer import Frame
 from .._wire.jsonrpc import encode_message
 from .inbound import cancellation
@@ -36,7 +36,18 @@ class PipeMultiplexer(Multiplexer):
             await self._written.park()
         if self._write_error is not None:
             raise copy.copy(self.lost or self._write_error)
-        self._queue(frame)
+        rest: bytes | None = frame
+        # A lone exchange saves a trip through the scheduler; many share one write.
+        if not self._queued and len(self._pending) + self._answering <= 1:
+            try:
+                rest = self._pipe.send_nowait(frame)
+            except Undelivered:
+                # The writer and the reader find out why.
+                self._queue(frame)
+                await self.wait_lost()
+                self.check_open()
+        if rest is not None:
+            self._queue(rest)
 
     def send_soon(self, frame: bytes) -> None:
         # Twice the limit, so that a peer that never reads cannot make cancellations pile up.
@@ -44,12 +55,6 @@ class PipeMultiplexer(Multiplexer):
             self._queue(frame)
 
     def _queue(self, frame: bytes) -> None:
-        # A lone exchange saves a trip through the scheduler; many share one write.
-        if not self._queued and len(self._pending) + self._answering <= 1:
-            rest = self._pipe.send_nowait(frame)
-            if rest is None:
-                return
-            frame = rest
         self._queued += len(frame) + 1
         self._outbox.send_nowait(frame)
 

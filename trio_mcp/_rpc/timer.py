@@ -41,13 +41,18 @@ class Timer:
     def is_paused(self) -> bool:
         return self._pauses > 0
 
-    def restart(self) -> None:
-        """The peer showed a sign of life."""
-        self._scope.deadline = math.inf if self._pauses else trio.current_time() + self.seconds
+    def restart(self, since: float | None = None) -> None:
+        """The peer showed a sign of life: just now, or at the time `since`."""
+        start = trio.current_time() if since is None else since
+        self._scope.deadline = math.inf if self._pauses else start + self.seconds
 
     def stop(self) -> None:
         self._pauses += 1
         self.restart()
+
+    def resume(self, since: float | None = None) -> None:
+        self._pauses -= 1
+        self.restart(since)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -55,8 +60,7 @@ class Timer:
         try:
             yield
         finally:
-            self._pauses -= 1
-            self.restart()
+            self.resume()
 
 
 @contextmanager

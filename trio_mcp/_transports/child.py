@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .._errors import ConnectionLost
+from .._errors import ConnectionLost, callback_failure
 from .._rpc.interfaces import Connection, Peer, Report, Transport
 from .._rpc.limits import Limits
 from .._rpc.pipes import connect_pipe
@@ -79,7 +79,7 @@ class Stdio(Transport):
         child = _Child(await self._start(), [self.command, *self.args], limits)
         try:
             async with open_background() as nursery:
-                nursery.start_soon(child.drain_stderr, self._on_stderr)
+                nursery.start_soon(child.drain_stderr, self._on_stderr, report)
                 nursery.start_soon(child.notice_exit)
                 try:
                     async with connect_pipe(child, handler, limits, report) as connection:
@@ -131,12 +131,15 @@ class _Child(StreamPipe):
         self._tail = ""
         self._stderr_ended = trio.Event()
 
-    async def drain_stderr(self, on_stderr: Callable[[str], object]) -> None:
+    async def drain_stderr(self, on_stderr: Callable[[str], object], report: Report) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         async for chunk in self._stderr:
             text = decoder.decode(chunk)
             self._tail = (self._tail + text)[-_STDERR_TAIL:]
-            on_stderr(text)
+            try:
+                on_stderr(text)
+            except Exception as error:
+                report(callback_failure("on_stderr", error))
         self._stderr_ended.set()
 
     async def notice_exit(self) -> None:
@@ -166,16 +169,15 @@ class _Child(StreamPipe):
             async with open_background() as nursery:
                 nursery.start_soon(self._discard_output)
                 await self._process.wait()
-        if self._signal_group(signal.SIGTERM):
+        for number in signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM):
+            if not self._signal_group(number):
+                break
             with trio.move_on_after(_EXIT_TIMEOUT):
                 await self._process.wait()
                 # Nothing tells us when the rest of the group has gone.
                 with trio.move_on_after(_DRAIN_TIMEOUT):
                     while self._signal_group(0):  # noqa: ASYNC110
                         await trio.sleep(0.01)
-            self._signal_group(getattr(signal, "SIGKILL", signal.SIGTERM))
-        with trio.move_on_after(_EXIT_TIMEOUT):
-            await self._process.wait()
         with trio.move_on_after(_DRAIN_TIMEOUT):
             await self._stderr_ended.wait()
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from .._errors import ConnectionLost
+from .._errors import ConnectionLost, Undelivered
 from .._rpc.interfaces import Connection, Peer, Pipe, Report, Service, Transport
 from .._rpc.limits import Limits
 from .._rpc.pipes import connect_pipe, serve_pipe
@@ -40,6 +40,8 @@ class StreamPipe(Pipe):
             return frame
         try:
             sent = os.write(self._writer.fileno(), frame + b"\n")  # type: ignore[attr-defined]
+        except BrokenPipeError:
+            raise Undelivered("the peer has stopped reading") from None
         except OSError:
             return frame
         return None if sent > len(frame) else frame[sent:]
