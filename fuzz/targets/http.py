@@ -34,6 +34,8 @@ def check(data):
     assert len(found) <= len(judged)
     for (method, headers, body), (head, expected_body) in zip(found, judged, strict=False):
         expected = join_headers(head.headers.raw_items())
+        if "transfer-encoding" in headers:  # h11 has put its own in lower case
+            headers["transfer-encoding"] = headers["transfer-encoding"].lower()
         if b"://" in head.target and not head.target.startswith(b"/"):
             expected["host"] = headers["host"]
         assert (method, headers, body) == (head.method.decode(), expected, expected_body)

@@ -9,6 +9,7 @@ from trio_mcp._protocol import lenient
 from trio_mcp._wire.jsonrpc import BadMessage, Request, Response, decode_message, encode_message, salvage
 
 SEEDS = [
+    b'{"result":{"rows":[{"a":1,"id":2}]},"jsonrpc":"2.0","id":1}',
     b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"id":2}}}',
     b'{"result":{"content":[{"type":"image","data":"YQ","mimeType":"a/b"},{"type":"x"}]},"id":"7"}',
     b'{"jsonrpc":"2.0","id":3,"result":{"tools":[{"name":"\\ud83d","inputSchema":{}}],"ttlMs":1.0}}',

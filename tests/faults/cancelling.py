@@ -45,6 +45,8 @@ async def play(victim, step, stage):
     scopes = {"caller": trio.CancelScope(), "block": trio.CancelScope(), "server": stage.server_scope}
     scopes["handler"] = stage.shop.scopes["victim"]
     trigger, held, outcomes = Trigger(scopes[victim], step), None, stage.outcomes
+    # Longer than `stage.wait`, so that a handler which nobody cancels is seen.
+    stage.shop.delays["victim"] = 5 if victim == "caller" else 0
     whole_session = victim in ("block", "server")
 
     async def bystander(session, done):
@@ -68,7 +70,8 @@ async def play(victim, step, stage):
         assert (await session.call_tool("most_runs")).text == "1"
         await stage.wait(0)
         # The stateless era has no way to withdraw a call that waits for an answer.
-        assert stage.era == STATELESS or not stage.shop.running, "the handler was not cancelled"
+        allowed = [None, "asking"] if stage.era == STATELESS else [None]
+        assert stage.shop.running.get("victim") in allowed, "the handler was not cancelled"
         await stage.wait(stage.shop.server.limits.input_timeout)
         return census()
 

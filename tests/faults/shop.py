@@ -24,20 +24,24 @@ class Shop:
     def __init__(self):
         self.server = server = Server("shop")
         self.runs = Counter()
-        self.running = set()
+        self.running = {}
+        self.delays = Counter()
         self.scopes = defaultdict(trio.CancelScope)
 
         @server.tool
         async def order(tag: str, ctx: Context) -> Tagged:
             self.runs[tag] += 1
-            self.running.add(tag)
+            self.running[tag] = "asking"
             try:
                 with self.scopes[tag]:
                     await ctx.progress(1, message=tag)
-                    return await ctx.elicit(tag, Tagged)
+                    answered = await ctx.elicit(tag, Tagged)
+                    self.running[tag] = "working"
+                    await trio.sleep(self.delays[tag])
+                    return answered
                 return Tagged(f"{tag} gave up")
             finally:
-                self.running.discard(tag)
+                del self.running[tag]
 
         @server.tool
         async def most_runs() -> str:

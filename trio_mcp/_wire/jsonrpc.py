@@ -168,7 +168,7 @@ def _decode_batch(data: bytes) -> Message | BadMessage | list[Message | BadMessa
     try:
         slots = msgspec.structs.astuple(PLAIN.decode(data, _batch_type()))
     except msgspec.ValidationError:
-        return BadMessage(INVALID_REQUEST, f"a batch may hold at most {_MAX_BATCH} messages")
+        return BadMessage(INVALID_REQUEST, f"a batch may hold at most {_MAX_BATCH} messages", kind="unknown")
     except msgspec.DecodeError:
         slots = ()
     return [_decode_odd(bytes(slot)) for slot in slots if slot is not _ABSENT] or _decode_odd(data)
