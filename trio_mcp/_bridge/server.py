@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from .._client.connect import Target, as_transport
-from .._client.registry import _matches
+from .._client.registry import is_enabled
 from .._client.subscriptions import Subscription
 from .._errors import ConnectionLost, McpError, RemoteError
 from .._protocol import names
@@ -235,12 +235,7 @@ class _Bridge(Server):
 
     def _offers(self, name: object) -> bool:
         """A config file may have switched a tool off."""
-        enabled, disabled = self._transport.enabled_tools, self._transport.disabled_tools
-        return (
-            isinstance(name, str)
-            and (enabled is None or _matches([name], enabled))
-            and not _matches([name], disabled)
-        )
+        return isinstance(name, str) and is_enabled(self._transport, name)
 
     def _introduce(self, ours: JsonObject, upstream: Upstream | None = None) -> JsonObject:
         """The upstream's account of itself, with the revisions that we speak."""

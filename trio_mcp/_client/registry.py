@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from .._errors import ToolError
 from .._protocol.tools import CallToolResult, Tool
+from .._rpc.interfaces import Transport
 from .._text import excerpt
 from .group import Group
 from .lending import Lender
@@ -174,10 +175,8 @@ class ToolRegistry:
 
     def _register(self, server: str, source: _Source, tools: list[Tool]) -> dict[str, RegisteredTool]:
         entries = {}
-        target = source.cache.session._link.transport
-        enabled = ["*"] if target.enabled_tools is None else target.enabled_tools
         for tool in tools:
-            if not _matches([tool.name], enabled) or _matches([tool.name], target.disabled_tools):
+            if not is_enabled(source.cache.session._link.transport, tool.name):
                 continue
             # An unchanged tool keeps its entry, and with it what was derived from that.
             entry = source.entries.get(tool.name)
@@ -201,6 +200,12 @@ class ToolRegistry:
             return _names(entry)
         prefix = self._prefixes.get(entry.server, entry.server)
         return [f"{entry.server}{SEPARATOR}{entry.tool.name}", *([entry.name] if prefix else [])]
+
+
+def is_enabled(target: Transport, tool: str) -> bool:
+    """Whether the target's config entry, if it has one, leaves this tool switched on."""
+    enabled = target.enabled_tools
+    return (enabled is None or _matches([tool], enabled)) and not _matches([tool], target.disabled_tools)
 
 
 def _names(entry: RegisteredTool) -> Sequence[str]:

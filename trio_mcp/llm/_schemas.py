@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from .._protocol.base import JsonObject
+from .._protocol.schemas import follow
 from .._text import excerpt
 from .._wire.codec import PLAIN
 
@@ -174,15 +174,12 @@ class _Inliner:
 
     def _resolve(self, reference: str) -> Any:
         base, _, pointer = reference.partition("#")
-        try:
-            if pointer and not pointer.startswith("/"):
-                return self._named[f"#{pointer}"]
-            target: Any = self._named[base] if base else self._root
-            for step in unquote(pointer).split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            raise ValueError(f"its schema refers to {excerpt(reference)}, which is not in it") from None
+        if pointer and not pointer.startswith("/"):
+            target = self._named.get(f"#{pointer}")
+        else:
+            target = follow(self._named.get(base) if base else self._root, f"#{pointer}")
+        if target is None:
+            raise ValueError(f"its schema refers to {excerpt(reference)}, which is not in it")
         return target
 
     @cached_property

@@ -22,6 +22,8 @@ from ._results import to_result
 
 logger = logging.getLogger("trio_mcp")
 
+_MAX_OFFERS = 100_000
+
 Approve = Callable[[Call], bool | Awaitable[bool]]
 
 
@@ -111,9 +113,12 @@ class ModelTools:
                 logger.warning("The call of %s failed: %s", call.name, error)
                 results[index] = self._result(call, _failure(error))
 
-        async with open_nursery() as nursery:
-            for index, call in approved.items():
-                nursery.start_soon(run, index, call)
+        if len(approved) == 1:
+            await run(*approved.popitem())
+        else:
+            async with open_nursery() as nursery:
+                for index, call in approved.items():
+                    nursery.start_soon(run, index, call)
         return self.provider.write_results([results[index] for index in range(len(read))])
 
     def _offer(self, tool: RegisteredTool) -> _Offer:
@@ -127,6 +132,9 @@ class ModelTools:
                 offer = _Offer(tool, parameters, definition)
             except ValueError as error:
                 logger.warning("The tool %s is left out: %s", tool.name, error)
+            if len(self._offers) >= _MAX_OFFERS:  # only `definitions` drops those of tools that are gone
+                self._offers = {}
+            self._offers[tool.name] = offer
         return offer
 
     async def _prepare(self, call: Call, approve: Approve | None) -> Call:
