@@ -1,8 +1,9 @@
 """Messages as lines on a Trio stream."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import trio
 
@@ -13,7 +14,11 @@ from .._rpc.pipes import connect_pipe, serve_pipe
 from .._wire.buffer import Frame
 from .._wire.lines import LineFramer
 
+if sys.platform == "linux":
+    import fcntl
+
 _READ_SIZE = 65536
+_LARGE_READ_SIZE = 1024 * 1024
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 
 
@@ -23,6 +28,7 @@ class StreamPipe(Pipe):
     def __init__(self, reader: trio.abc.ReceiveStream, writer: trio.abc.SendStream, max_size: int) -> None:
         self._reader = reader
         self._writer = writer
+        self._read_size = _READ_SIZE
         self._framer = LineFramer(max_size)
         # Trio's own calls yield to the scheduler even when they need not wait: that halves the speed.
         self._on_descriptors = os.name == "posix" and all(
@@ -31,9 +37,20 @@ class StreamPipe(Pipe):
 
     async def send(self, frames: Sequence[bytes]) -> None:
         try:
+            if len(frames[-1]) > _READ_SIZE:
+                self._widen_pipe()
+            if len(frames) == 1 and len(frames[0]) > _LARGE_READ_SIZE:
+                await self._writer.send_all(frames[0])
+                frames = [b""]  # the newline alone, which saves a copy
             await self._writer.send_all(b"\n".join([*frames, b""]))
         except _BROKEN as error:
             raise await self.explain(error) from None
+
+    def _widen_pipe(self) -> None:
+        """Each fill of a pipe costs both processes a wait. Not sooner, since wide pipes are rationed."""
+        if self._on_descriptors and sys.platform == "linux":
+            with suppress(OSError):
+                fcntl.fcntl(self._writer, fcntl.F_SETPIPE_SZ, _LARGE_READ_SIZE)  # type: ignore[call-overload]
 
     def send_nowait(self, frame: bytes) -> bytes | None:
         if not self._on_descriptors or len(frame) > _READ_SIZE:
@@ -50,13 +67,15 @@ class StreamPipe(Pipe):
         try:
             if self._on_descriptors:
                 await trio.lowlevel.wait_readable(self._reader)  # type: ignore[arg-type]
-                chunk = os.read(self._reader.fileno(), _READ_SIZE)  # type: ignore[attr-defined]
+                chunk = os.read(self._reader.fileno(), self._read_size)  # type: ignore[attr-defined]
             else:
-                chunk = bytes(await self._reader.receive_some(_READ_SIZE))
+                chunk = bytes(await self._reader.receive_some(self._read_size))
         except BlockingIOError:
             return ()
         except (*_BROKEN, ValueError) as error:
             raise await self.explain(error) from None
+        # A large buffer is dear to allocate, so it is used only in the middle of a large message.
+        self._read_size = _LARGE_READ_SIZE if len(chunk) >= _READ_SIZE else _READ_SIZE
         # The last message may lack its newline.
         frames = self._framer.feed(chunk or b"\n")
         if not chunk and not frames:

@@ -1,5 +1,7 @@
 """Collecting one message from its pieces, up to a size."""
 
+import io
+
 from .jsonrpc import EDGE, INVALID_REQUEST, BadMessage, salvage
 
 Frame = bytes | BadMessage
@@ -8,6 +10,12 @@ Frame = bytes | BadMessage
 
 def too_large(limit: int) -> str:
     return f"the message is larger than max_message_size ({limit} bytes)"
+
+
+def split_lines(chunk: bytes) -> list[bytes]:
+    """`chunk.split(b"\\n")`, but many times quicker over the long first line of a large message."""
+    first, found, rest = chunk.partition(b"\n")
+    return [first, *rest.split(b"\n")] if found else [first]
 
 
 def bounded(data: bytes, limit: int) -> Frame:
@@ -23,32 +31,36 @@ class MessageBuffer:
     def __init__(self, limit: int) -> None:
         self.size = 0
         self._limit = limit
-        self._kept = bytearray()
+        self._kept = io.BytesIO()  # unlike a bytearray, it gives up its bytes without a copy
         self._head = b""
         self._refused = False
 
     def add(self, piece: bytes) -> BadMessage | None:
         room = self._limit - self.size
         self.size += len(piece)
-        self._kept += piece
+        self._kept.write(piece)
         if len(piece) <= room:
             return None
+        kept = self._take()
+        self._kept.write(kept[-EDGE:])
         if room >= 0:
-            self._head = bytes(self._kept[: min(EDGE, self._limit)])
-        self._kept = self._kept[-EDGE:]
+            self._head = kept[: min(EDGE, self._limit)]
         if room >= 0 and (bad := self._salvage(b"")).id is not None:
             self._refused = True
             return bad
         return None
 
     def finish(self) -> Frame | None:
-        kept, size, refused = bytes(self._kept), self.size, self._refused
-        self._kept.clear()
+        kept, size, refused = self._take(), self.size, self._refused
         self.size = 0
         self._refused = False
         if size <= self._limit:
             return kept
         return None if refused else self._salvage(kept)
+
+    def _take(self) -> bytes:
+        kept, self._kept = self._kept, io.BytesIO()
+        return kept.getvalue()
 
     def _salvage(self, tail: bytes) -> BadMessage:
         return salvage(INVALID_REQUEST, too_large(self._limit), self._head, tail)

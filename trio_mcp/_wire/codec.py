@@ -16,6 +16,7 @@ DecodeHook = Callable[[type, Any], Any]
 _HALF_PAIR = re.compile(
     rb"\\u[dD](?i:[89ab][0-9a-f]{2}(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f][0-9a-f]{2})",
 )
+_LONG = 16_384  # past this, encoding again is quicker than searching the text
 _MSGPACK_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
@@ -45,7 +46,11 @@ class Codec:
             except UnicodeEncodeError:
                 return mend_surrogates(self._encode_slowly(value))
             # msgspec writes NaN and the infinities as null.
-            if b"null" in data and self._may_hold_non_finite(value):
+            if (
+                (len(data) > _LONG or b"null" in data)
+                and self._may_hold_non_finite(value)
+                and b"null" in data
+            ):
                 self._encode_slowly(value)
         except RecursionError:
             raise ValueError("the value is nested too deep, or contains itself") from None
@@ -73,7 +78,8 @@ class Codec:
     def _may_hold_non_finite(self, value: object) -> bool:
         # MessagePack keeps a float's bits, so this search runs at C speed.
         with suppress(OverflowError):
-            return _MSGPACK_NON_FINITE.search(self._pack(value)) is not None
+            packed = self._pack(value)
+            return b"\xcb" in packed and _MSGPACK_NON_FINITE.search(packed) is not None
         return True
 
     def _encode_slowly(self, value: object) -> bytes:

@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from .buffer import Frame, MessageBuffer
+from .buffer import Frame, MessageBuffer, split_lines
 from .jsonrpc import BadMessage, decode_message
 
 _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|method|params|result|error)"')
@@ -18,7 +18,7 @@ class LineFramer:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         partial = self._partial
-        *lines, rest = chunk.split(b"\n") if b"\n" in chunk else (chunk,)
+        *lines, rest = split_lines(chunk)
         frames: list[Frame | None] = []
         for line in lines:
             if partial.size or len(line) > self._max_size:

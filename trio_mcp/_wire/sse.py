@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .buffer import Frame, MessageBuffer
+from .buffer import Frame, MessageBuffer, split_lines
 
 _BOM = b"\xef\xbb\xbf"
 _MAX_FIELD = 8192
@@ -65,7 +65,7 @@ class SseParser:
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-        *lines, rest = chunk.split(b"\n") if b"\n" in chunk else (chunk,)
+        *lines, rest = split_lines(chunk)
         for line in lines:
             if self._in_data:
                 self._add_data(line)
