@@ -10,7 +10,11 @@ import nox
 ROOT = Path(__file__).parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 EXTRAS = f"[{','.join(PROJECT['project']['optional-dependencies'])}]"
-PYTHON_PEERS = {"mcp2": ["mcp>=2.4,<2.5", "trio"], "mcp1": ["mcp<2"], "fastmcp": ["fastmcp"]}
+PYTHON_PEERS = {
+    "mcp2": ["mcp[cli]>=2.4,<2.5", "trio", "uvloop", "httptools"],
+    "mcp1": ["mcp<2"],
+    "fastmcp": ["fastmcp", "uvloop", "httptools"],
+}
 
 nox.options.sessions = ["tests"]
 nox.options.reuse_venv = "yes"
@@ -119,5 +123,5 @@ def bench(session):
     """Time us beside the peers. Needs Node 22 and wrk; installs the peers."""
     require(session, "wrk")
     install_peers(session, "mcp2", "fastmcp")
-    install(session, "test")
+    install(session, "bench")
     session.run("python", "-m", "benchmarks", *session.posargs)
