@@ -63,10 +63,13 @@ async def test_waiting_is_bounded_in_number_and_time(autojump_clock):
 
     async with open_wire(server) as wire:
         first = await wire.call("ask")
-        assert "max_waiting_tools" in (await wire.call("ask"))["error"]["message"]
+        second = await wire.call("ask")
+        assert (
+            "max_waiting_tools" in (await wire.call("ask", **accept(first, value="Ada")))["error"]["message"]
+        )
         await trio.sleep(61)
         assert ended == [0, 60]
-        assert "expired" in (await wire.call("ask", **accept(first, value="Ada")))["error"]["message"]
+        assert "expired" in (await wire.call("ask", **accept(second, value="Ada")))["error"]["message"]
         assert "result" in await wire.call("ask")
 
 

@@ -18,6 +18,7 @@ from .._text import excerpt
 from .base import Backplane, BackplaneError, Receive
 
 try:
+    from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
     from coredis.connection import TCPConnection, TCPLocation
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("a Redis backplane needs: pip install 'trio-mcp[redis]'") from error
@@ -87,9 +88,15 @@ class RedisBackplane(Backplane):
             ssl_context=self._tls,
             stream_timeout=TIMEOUT,
         )
-        async with trio.open_nursery() as nursery:
-            await nursery.start(connection.run)
-            task_status.started(connection)
+        try:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(connection.run)
+                task_status.started(connection)
+        finally:
+            # coredis leaves its queues open if it cannot connect, and each would raise a ResourceWarning.
+            for member in vars(connection).values():
+                if isinstance(member, MemoryObjectReceiveStream | MemoryObjectSendStream):
+                    member.close()
         raise ConnectionError("the connection was lost")
 
     @staticmethod

@@ -109,6 +109,8 @@ class Replica:
             nursery.start_soon(self._stay_connected, tried)
             await tried.wait()
             yield
+            with trio.move_on_after(1), suppress(BackplaneError):
+                await self._tell_now()  # even nothing, so as to wait for what is on its way
 
     async def _stay_connected(self, tried: trio.Event) -> None:
         failures = 0
@@ -153,12 +155,15 @@ class Replica:
         while True:
             while not self._untold:
                 await self._teller.park()
-            changes, self._untold = self._untold, {}
-            try:
-                await self.send(_EVERYONE, "changes", data=PLAIN.encode(list(changes)))
-            except BaseException:
-                self.tell(None)
-                raise
+            await self._tell_now()
+
+    async def _tell_now(self) -> None:
+        changes, self._untold = self._untold, {}
+        try:
+            await self.send(_EVERYONE, "changes", data=PLAIN.encode(list(changes)))
+        except BaseException:
+            self.tell(None)
+            raise
 
     def _receive(self, message: bytes) -> None:
         try:

@@ -21,7 +21,10 @@ WAITING = "w1."
 
 
 def invalid_state() -> RemoteError:
-    message = "requestState has expired, was used already, or is not for this request and caller"
+    message = (
+        "requestState has expired (see input_timeout and max_waiting_tools), was used already, "
+        "or is not for this request and caller"
+    )
     return RemoteError(INVALID_PARAMS, message)
 
 

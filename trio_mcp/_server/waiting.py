@@ -8,9 +8,7 @@ from typing import Any
 import trio
 from msgspec import Raw
 
-from .._errors import RemoteError
 from .._protocol.base import JsonObject
-from .._protocol.names import LIMIT_REACHED
 from .context import Context
 from .inputs import Question
 from .state import WAITING, binding, invalid_state
@@ -134,8 +132,10 @@ class WaitingCall:
     def _park(self) -> str:
         core = self._core
         if len(core.waiting) >= core.limits.max_waiting_tools:
-            message = f"more than max_waiting_tools ({core.limits.max_waiting_tools}) wait for an answer"
-            raise RemoteError(LIMIT_REACHED, message)
+            # Most likely it was abandoned, and refusing new calls would let those lock everyone out.
+            oldest = next(iter(core.waiting.values()))
+            oldest.cancel()
+            oldest._unpark()
         self._binding = self._binding or binding(self._ctx)
         self._ticket = WAITING + core.replica.new_id()
         core.waiting[self._ticket] = self

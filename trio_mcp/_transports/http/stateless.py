@@ -8,7 +8,6 @@ import trio
 from ..._errors import TransportError
 from ..._protocol.names import (
     HEADER_MISMATCH,
-    LIMIT_REACHED,
     META_CAPABILITIES,
     META_VERSION,
     MISSING_CAPABILITY,
@@ -35,7 +34,6 @@ _STATUSES = {
     MISSING_CAPABILITY: 400,
     UNSUPPORTED_VERSION: 400,
     METHOD_NOT_FOUND: 404,
-    LIMIT_REACHED: 503,
 }
 
 
