@@ -114,7 +114,10 @@ class Link:
     async def _run(self, attempt: _Attempt) -> None:
         try:
             with attempt.life:
-                await trio.sleep_until(self._not_before)
+                if (
+                    self._not_before
+                ):  # a first attempt must reach the transport, which may have a stream to close
+                    await trio.sleep_until(self._not_before)
                 with attempt:
                     while not await self._connect(attempt):
                         self._probe = False
