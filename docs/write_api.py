@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 MODULES = ["trio_mcp", "trio_mcp.types", "trio_mcp.llm", "trio_mcp.auth", "trio_mcp.abc", "trio_mcp.testing"]
+MADE_BY_THE_LIBRARY = {"Config", "Context", "Group", "Session", "Subscription"}
 PAGE = Path(__file__).with_name("api.md")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -16,13 +17,30 @@ def docstring(node, indent):
     return [textwrap.indent(f'"""{text}\n"""' if "\n" in text else f'"""{text}"""', indent)] if text else []
 
 
+def describe_parameters(arguments):
+    def describe(parameter, default):
+        return ast.unparse(parameter) + (f" = {ast.unparse(default)}" if default else "")
+
+    positional = arguments.posonlyargs + arguments.args
+    defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
+    yield from map(describe, positional, defaults)
+    if arguments.vararg or arguments.kwonlyargs:
+        yield "*" + (ast.unparse(arguments.vararg) if arguments.vararg else "")
+    yield from map(describe, arguments.kwonlyargs, arguments.kw_defaults)
+    if arguments.kwarg:
+        yield f"**{ast.unparse(arguments.kwarg)}"
+
+
 def describe_function(node, indent=""):
     decorators = [ast.unparse(decorator) for decorator in node.decorator_list]
     keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
     returns = f" -> {ast.unparse(node.returns)}" if node.returns else ""
-    head = f"{indent}{keyword} {node.name}({ast.unparse(node.args)}){returns}:"
+    head, parameters = f"{indent}{keyword} {node.name}(", list(describe_parameters(node.args))
     lines = [f"{indent}@{decorator}" for decorator in decorators]
-    lines += textwrap.wrap(head, 110, subsequent_indent=indent + " " * 8, break_long_words=False)
+    if len(whole := f"{head}{', '.join(parameters)}){returns}:") <= 110:
+        lines.append(whole)
+    else:
+        lines += [head, *(f"{indent}    {parameter}," for parameter in parameters), f"{indent}){returns}:"]
     return lines + (docstring(node, indent + "    ") or [f"{indent}    ..."])
 
 
@@ -30,11 +48,11 @@ def describe_class(kind):
     """A private base's members are shown as the class's own."""
     ours = [base for base in kind.__mro__ if base.__module__.startswith("trio_mcp")]
     shown = [base for base in ours[1:] if base.__name__ in public_names()]
-    hidden = [base for base in ours[1:] if not any(issubclass(other, base) for other in shown)]
+    hidden = [base for base in ours[1:] if not any(base in other.__mro__ for other in shown)]
     bases = ", ".join(base.__name__ for base in shown[:1])
     lines = [f"class {kind.__name__}({bases}):" if bases else f"class {kind.__name__}:"]
     lines += docstring(parse(kind), "    ")
-    seen = set()
+    seen = {"__init__"} if kind.__name__ in MADE_BY_THE_LIBRARY else set()
     for node in (node for base in (kind, *hidden) for node in parse(base).body):
         if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
             default = " = ..." if isinstance(node.value, ast.Call) else ""

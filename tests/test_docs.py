@@ -1,6 +1,7 @@
 """Each Python block of the manual is a program, and the text block after it is its output."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -44,3 +45,8 @@ def test_quickstart(tmp_path):
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_is_up_to_date():
+    render = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["render"]
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == render(), "run docs/write_api.py"

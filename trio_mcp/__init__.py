@@ -26,6 +26,8 @@ _HOMES = {
     "Group": "_client.group",
     "open_mcp_group": "_client.group",
     "ToolRegistry": "_client.registry",
+    "Subscription": "_client.subscriptions",
+    "HttpAddress": "_transports.http.host",
     "Session": "_client.session",
     "open_mcp_session": "_client.connect",
     "Principal": "_rpc.interfaces",
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from ._client.group import Group, open_mcp_group
     from ._client.registry import RegisteredTool, ToolRegistry
     from ._client.session import Session
+    from ._client.subscriptions import Subscription
     from ._rpc.interfaces import Principal
     from ._rpc.limits import Limits
     from ._server.context import Context
@@ -57,7 +60,7 @@ if TYPE_CHECKING:
     from ._server.middleware import ServerRequest
     from ._server.server import Server
     from ._transports.child import Stdio
-    from ._transports.http.host import serve_http
+    from ._transports.http.host import HttpAddress, serve_http
     from ._transports.http.targets import Http, Sse
     from ._transports.stdio import serve_stdio
     from ._transports.streams import serve_stream
@@ -81,6 +84,7 @@ __all__ = [
     "Declined",
     "Group",
     "Http",
+    "HttpAddress",
     "HttpStatusError",
     "InputRequired",
     "Limits",
@@ -96,6 +100,7 @@ __all__ = [
     "Session",
     "Sse",
     "Stdio",
+    "Subscription",
     "ToolError",
     "ToolRegistry",
     "TransportError",

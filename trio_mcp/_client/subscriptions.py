@@ -81,7 +81,7 @@ class Subscription:
         self._readers.unpark_all()
 
     async def start(self, link: Link, nursery: trio.Nursery, *, reconnect: bool) -> None:
-        """Return once no change can be missed. Without `reconnect`, only calls restart a dead child."""
+        # Returns once no change can be missed. Without `reconnect`, only calls restart a dead child.
         nursery.start_soon(self._run, link, reconnect)
         await self._started.wait()
         if self._error is not None:
