@@ -7,7 +7,8 @@ from collections.abc import Sequence
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m|\r(?=\n)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECRET = "key|token|secret|passw|pwd|auth|credential|header|cookie"
-_SECRET_OPTION = re.compile(rf"-H|-[^=]*(?:{_SECRET})[^=]*", re.IGNORECASE)
+SECRET_NAME = re.compile(_SECRET, re.IGNORECASE)
+SECRET_OPTION = re.compile(rf"-H|-[^=]*(?:{_SECRET})[^=]*", re.IGNORECASE)
 _SECRET_VALUE = re.compile(rf"""((?:^--env=\w*|(?:{_SECRET})[\w-]{{0,40}})["']?\s*[=:]).*""", re.I | re.S)
 # A password that was not percent-encoded may hold a slash.
 _URL = re.compile(r"(://)([^/?#]*@|[^/?#:]*:(?!\d+/)[^?#]*@)?([^?#]*)(.*)", re.DOTALL)
@@ -30,11 +31,16 @@ def safe_url(url: str) -> str:
     return _URL.sub(lambda match: match[1] + match[3] + ("?..." if match[4] else ""), url)
 
 
+def without_paths(text: str) -> str:
+    """`text` without the paths of its URLs, for a third party: some servers take a key there."""
+    return re.sub(r"(https?://[^/\s]*+)/\S*", r"\1/...", text)
+
+
 def safe_command(argv: Sequence[str]) -> str:
     """A command line without the arguments that look like credentials."""
     shown = []
     for previous, argument in zip(["", *argv], argv, strict=False):
-        if _SECRET_OPTION.fullmatch(previous):
+        if SECRET_OPTION.fullmatch(previous):
             shown.append("...")
         elif previous in ("-e", "--env") and (variable := re.match(r"\w+=", argument)):
             shown.append(f"{variable[0]}...")

@@ -78,12 +78,13 @@ class User:
     def note(self, log):
         self.heard.append(log.data)
 
-    async def work(self, session):
+    async def work(self, session, *, is_logged=True):
         progress = []
         result = await session.call_tool("work", {"name": self.name}, on_progress=progress.append)
         assert result.text == f"{self.name} said {self.name.upper()}"
         assert [(each.progress, each.total, each.message) for each in progress] == [(1, 2, self.name)]
-        assert sorted(self.heard) == [f"for {self.name}", f"log for {self.name}"]
+        own = [f"for {self.name}", f"log for {self.name}"]
+        assert sorted(self.heard) == (own if is_logged else own[:1])
 
 
 @pytest.mark.parametrize("down", WAYS, ids=" ".join)
@@ -149,10 +150,10 @@ async def test_clients_at_once_get_only_their_own_questions_and_logs(up, down):
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
-async def test_a_question_that_could_be_for_either_caller_is_refused(is_cancelled):
+async def test_on_a_stream_a_question_that_could_be_for_either_caller_is_refused(is_cancelled):
     ann, bob = User("ann"), User("bob")
     async with (
-        bridged(("pipe", OLD), ("http", NEW)) as (origin, connect),
+        bridged(("stream", OLD), ("http", NEW)) as (origin, connect),
         connect(**ann.options) as first,
         connect(**bob.options) as second,
         open_background() as nursery,
@@ -166,6 +167,122 @@ async def test_a_question_that_could_be_for_either_caller_is_refused(is_cancelle
     assert result.is_error
     assert "cannot tell which of its clients" in result.text
     assert ann.heard == bob.heard == []
+
+
+@asynccontextmanager
+async def stateless_bridge(origin, **options):
+    """Sessions with the result are stateless callers, as on HTTP, but can use the mock clock."""
+
+    class Stateless(Service):
+        def accept(self, client):
+            return bridge.accept(None)
+
+        def running(self):
+            return bridge.running()
+
+    async with open_bridge(origin, protocol_version=OLD, **options) as bridge:
+        Stateless.limits = bridge.limits
+        yield Stateless()
+
+
+async def test_stateless_callers_at_once_are_each_asked_their_own_question(autojump_clock):
+    async def work(user):
+        async def answer_slowly(question):
+            await trio.sleep(30)
+            return await user.answer(question)
+
+        async with open_mcp_session(front, on_elicit=answer_slowly) as session:
+            await user.work(session, is_logged=False)
+
+    async with stateless_bridge(make_server()) as front, trio.open_nursery() as nursery:
+        for number in range(10):
+            nursery.start_soon(work, User(f"user{number}"))
+    assert trio.current_time() < 40
+
+
+async def test_quick_stateless_calls_take_turns_on_one_connection(autojump_clock):
+    origin, handshakes = make_server(), []
+
+    @origin.middleware
+    async def count(request, call_next):
+        handshakes.extend([request] * (request.method == "initialize"))
+        return await call_next(request)
+
+    async with (
+        stateless_bridge(origin) as front,
+        open_mcp_session(front, **User("ann").options) as session,
+        trio.open_nursery() as nursery,
+    ):
+        for _ in range(50):
+            nursery.start_soon(session.call_tool, "pid")
+    assert len(handshakes) == 2  # The first checks the target.
+
+
+@pytest.mark.parametrize("max_upstreams", [1, 64])
+async def test_an_abandoned_question_holds_nobody_up(autojump_clock, max_upstreams):
+    async def never(question):
+        await trio.sleep_forever()
+
+    bob = User("bob")
+    async with stateless_bridge(make_server(), max_upstreams=max_upstreams) as front:
+        with trio.move_on_after(61 if max_upstreams == 1 else 1):
+            async with open_mcp_session(front, on_elicit=never) as session:
+                await session.call_tool("work", {"name": "ann"})
+        with trio.fail_after(1):
+            async with open_mcp_session(front, on_elicit=bob.answer) as session:
+                await bob.work(session, is_logged=False)
+
+
+async def test_a_cancelled_call_that_runs_on_cannot_ask_the_next_caller(autojump_clock):
+    origin, bob = make_server(), User("bob")
+
+    class Stubborn(Service):
+        limits, running = origin.limits, origin.running
+
+        def accept(self, client):
+            clients.append(client)
+            return origin.accept(client)
+
+    clients = []
+    async with (
+        stateless_bridge(Stubborn()) as front,
+        open_mcp_session(front, on_elicit=bob.answer) as session,
+        session.open_subscription(resources=["notes://today"]) as changes,
+        open_background() as nursery,
+    ):
+        with trio.move_on_after(1):
+            await session.call_tool("wait")
+        its_client = clients[-1]
+        nursery.start_soon(session.call_tool, "wait")
+        await trio.sleep(1)
+        form = b'{"message":"for ann","requestedSchema":{"type":"object","properties":{}}}'
+        response = await its_client.request(Request("late", "elicitation/create", Raw(form)), its_client)
+        assert "cannot tell" in response.error.message
+        await bob.work(session, is_logged=False)
+
+        with trio.fail_after(10):  # The subscription has moved to a connection that is still open.
+            assert await anext(changes) == Change("resource", "notes://today")
+            await trio.sleep(1)
+            await session.call_tool("change")
+            assert await anext(changes) == Change("resource", "notes://today")
+
+
+async def test_clients_do_not_learn_the_path_of_the_target():
+    async with open_background() as outer, AsyncExitStack() as stack:
+        stopped = trio.Event()
+
+        async def serve(task_status):
+            with scope:
+                await serve_http(make_server(), port=0, path="/hunter2", task_status=task_status)
+            stopped.set()
+
+        scope = trio.CancelScope()
+        bridge = await stack.enter_async_context(open_bridge((await outer.start(serve)).url))
+        session = await stack.enter_async_context(open_mcp_session(bridge))
+        scope.cancel()
+        await stopped.wait()
+        with pytest.raises(RemoteError, match=r"127.0.0.1:\d+/\.\.\. "):
+            await session.list_tools()
 
 
 async def test_stateless_callers_that_differ_do_not_share_a_connection():
@@ -340,8 +457,7 @@ async def test_logs_of_work_left_behind_reach_no_other_caller(autojump_clock):
         handler, back = bridge.accept(None), SimpleNamespace(notify=AsyncMock())
         await handler.request(call, back)
         assert back.notify.call_count == 1
-        await chatter()
-        await handler.request(call, back)
+        await handler.request(call, back)  # Its log could as well be left over from the first.
         assert back.notify.call_count == 1
 
         unchecked = {"_meta": meta | {META_CAPABILITIES: {"extensions": 5}}}

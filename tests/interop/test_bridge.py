@@ -56,6 +56,25 @@ async def test_server_everything_through_http(transport, version):
                 assert (await anext(changes)).uri == uri
 
 
+async def test_stateless_callers_at_once_are_asked_their_own_questions_by_server_everything():
+    async def ask(name):
+        async def answer(_):
+            await trio.sleep(1)
+            return ElicitResult("accept", {"name": name})
+
+        async with open_mcp_session(url, timeout=60, protocol_version=NEW, on_elicit=answer) as session:
+            assert name in (await session.call_tool("trigger-elicitation-request")).text
+
+    async with (
+        everything("stdio") as target,
+        open_bridge(target) as bridge,
+        offered(bridge, "http") as url,
+        trio.open_nursery() as nursery,
+    ):
+        for name in "Ada", "Bob", "Cyd":
+            nursery.start_soon(ask, name)
+
+
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_the_official_client_on_stdio(mode):
     bridge = [sys.executable, "-m", "trio_mcp", "bridge", "--", *npm_program("mcp-server-everything")]

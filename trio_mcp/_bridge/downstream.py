@@ -1,6 +1,7 @@
 """The bridge's clients and their calls, and how the upstream's messages are passed on to them."""
 
 import itertools
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -104,17 +105,21 @@ class Call:
         self.meta: JsonObject = request.params.get("_meta") or {}
         self.is_stateless = REVISIONS[request.ctx.protocol_version].stateless
         self.may_ask = not request.method.endswith("/list")
+        self.asked_at = math.inf  # while a question is open
         self.ended = False
 
     async def ask(self, method: str, params: JsonObject) -> JsonObject:
         if method not in (ELICIT, SAMPLE, ROOTS):
             return await self.client.ask(method, params)
+        self.asked_at = trio.current_time()
         try:
             return await self.ctx.ask(Question[JsonObject](method, params))
         except ToolError as error:
             if isinstance(error.__cause__, RemoteError):
                 raise error.__cause__ from None
             raise RemoteError(INTERNAL_ERROR, error.message) from None
+        finally:
+            self.asked_at = math.inf
 
     async def tell(self, method: str, params: JsonObject) -> None:
         if method == PROGRESS:

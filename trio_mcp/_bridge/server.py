@@ -1,8 +1,9 @@
 """`open_bridge`: a server whose last middleware forwards each request on its client's own connection."""
 
 import logging
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,11 +11,10 @@ import trio
 
 from .._client.connect import Target, as_transport
 from .._client.registry import is_enabled
-from .._client.subscriptions import Subscription
 from .._errors import ConnectionLost, McpError, RemoteError
 from .._protocol import names
 from .._protocol.base import JsonObject
-from .._protocol.events import SubscriptionFilter
+from .._protocol.events import Change, SubscriptionFilter
 from .._protocol.lenient import read
 from .._protocol.opening import ClientCapabilities, Implementation
 from .._protocol.tasks import TASKS
@@ -24,16 +24,15 @@ from .._rpc.tasks import open_background
 from .._server.middleware import CallNext, ServerRequest
 from .._server.params import read as read_params
 from .._server.server import M, Server
-from .._text import excerpt
+from .._text import excerpt, without_paths
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Notification
 from .downstream import PROGRESS, Call, Client, current_client
+from .pool import Pool
 from .upstream import Upstream
 
 logger = logging.getLogger("trio_mcp")
 
-# Many clients leave without ending their session. One that has been idle this long makes room.
-_EVICTION_AGE = 60.0
 _OF_ONE_HOP = {
     names.META_VERSION,
     names.META_CLIENT_INFO,
@@ -104,7 +103,7 @@ class _Bridge(Server):
         self._options = options
         self._max_upstreams = max_upstreams
         self._nursery = nursery
-        self._upstreams: dict[Hashable, Upstream] = {}
+        self._pools: dict[Hashable, Pool] = {}
 
     def middleware(self, function: M, /) -> M:
         self._core.middleware.insert(-1, function)
@@ -113,9 +112,9 @@ class _Bridge(Server):
     def accept(self, client: Peer | None) -> Handler:
         return Client(super().accept(client), client, self._pass_notification, self._release)
 
-    def _upstream(self, client: Client, meta: JsonObject, principal: Principal | None) -> Upstream:
+    def _pool(self, client: Client, meta: JsonObject, principal: Principal | None) -> Pool:
         if not self._transport.reconnects:
-            return self._first
+            return Pool(lambda: self._first)
         info, capabilities = client.introduction(meta)
         owner = None if client.peer is None else client
         key = (
@@ -123,40 +122,39 @@ class _Bridge(Server):
             principal and principal.identity,
             msgspec.json.encode([info, capabilities], order="sorted"),
         )
-        if (upstream := self._upstreams.get(key)) is None or upstream.is_closing:
+        if key not in self._pools:
             # A notification's sender has not been checked yet.
             read_params(PLAIN.encode(capabilities), ClientCapabilities)
             options = self._options | {
                 "client_info": read_params(PLAIN.encode(info), Implementation) if info else None,
                 "capabilities": _without_tasks(capabilities),
             }
-            self._make_room()
-            upstream = Upstream(self._transport, owner, options)
-            if owner is None or owner.closed:
-                upstream.close_when_idle(self.limits.session_timeout if owner is None else 1)
-            self._nursery.start_soon(upstream.run)
-            self._upstreams[key] = upstream
-            if owner is not None and owner.watches:
-                self._nursery.start_soon(self._watch_again, owner, upstream)
-        return upstream
+            self._pools = {key: pool for key, pool in self._pools.items() if pool.is_in_use}
+            self._pools[key] = Pool(partial(self._open, owner, options))
+        return self._pools[key]
 
-    def _make_room(self) -> None:
-        self._upstreams = {key: kept for key, kept in self._upstreams.items() if not kept.is_closing}
-        if len(self._upstreams) >= self._max_upstreams:
-            now = trio.current_time()
-            idle = [
-                each
-                for each in self._upstreams.values()
-                if each.idle_since + (_EVICTION_AGE if each.owner else 0) <= now
-            ]
-            if not idle:
+    def _open(self, owner: Client | None, options: dict[str, Any]) -> Upstream:
+        upstreams = self._upstreams()
+        if len(upstreams) >= self._max_upstreams:
+            spare = min(upstreams, key=lambda each: each.spare_from)
+            if spare.spare_from > trio.current_time():
                 message = f"the bridge already has max_upstreams ({self._max_upstreams}) connections"
                 raise RemoteError(names.LIMIT_REACHED, message)
             logger.warning("Closing the longest idle of max_upstreams (%d) connections", self._max_upstreams)
-            min(idle, key=lambda each: each.idle_since).close_when_idle(0)
+            spare.retire()
+        upstream = Upstream(self._transport, owner, options)
+        if owner is None or owner.closed:
+            upstream.close_when_idle(self.limits.session_timeout if owner is None else 1)
+        self._nursery.start_soon(upstream.run)
+        if owner is not None and owner.watches:
+            self._nursery.start_soon(self._watch_again, owner, upstream)
+        return upstream
+
+    def _upstreams(self) -> list[Upstream]:
+        return [upstream for pool in self._pools.values() for upstream in pool.upstreams]
 
     def _release(self, client: Client) -> None:
-        for upstream in self._upstreams.values():
+        for upstream in self._upstreams():
             if upstream.owner is client:
                 upstream.close_when_idle(0)
 
@@ -166,9 +164,8 @@ class _Bridge(Server):
         try:
             params = read(notification.params, JsonObject, "notification")
             meta = read(PLAIN.encode(params.get("_meta") or {}), JsonObject, "_meta")
-            self._upstream(client, meta, envelope.principal).notify_soon(
-                notification.method, _next_hop(params)
-            )
+            upstream = self._pool(client, meta, envelope.principal).first()
+            upstream.notify_soon(notification.method, _next_hop(params))
         except McpError as error:
             logger.warning("Dropped a client's notification: %s", error)
 
@@ -183,8 +180,8 @@ class _Bridge(Server):
             ) from None
         except McpError as error:
             logger.warning("The bridged server failed: %s", error)
-            # A child's stderr is for the bridge's operator alone.
-            cause = error.args[0] if isinstance(error, ConnectionLost) else error
+            # A child's stderr and the path of a URL are for the bridge's operator alone.
+            cause = without_paths(error.args[0] if isinstance(error, ConnectionLost) else str(error))
             raise RemoteError(INTERNAL_ERROR, f"The bridged server failed: {cause}") from None
 
     async def _answer(self, call: Call, request: ServerRequest, call_next: CallNext) -> JsonObject:
@@ -210,21 +207,24 @@ class _Bridge(Server):
                     watch.cancel()
                 return result
 
-        upstream = self._upstream(client, call.meta, request.ctx.principal)
-        with upstream.held():
-            match request.method:
-                case "initialize":
+        find_pool = partial(self._pool, client, call.meta, request.ctx.principal)
+        match request.method:
+            case "subscriptions/listen" if call.is_stateless:
+                return await self._listen(find_pool, request, call_next)
+            case "initialize":
+                with (upstream := find_pool().first()).held():
                     await upstream.session()
                     with suppress(McpError):  # Not every server reports changes.
                         await self._watch(client, upstream, None)
                     return self._introduce(await call_next(request), upstream)
-                case "subscriptions/listen" if call.is_stateless:
-                    return await self._listen(upstream, request, call_next)
-                case "resources/subscribe" | "subscriptions/listen":  # The wrong era's is refused here.
-                    result = await call_next(request)
+            case "resources/subscribe" | "subscriptions/listen":  # The wrong era's is refused here.
+                result = await call_next(request)
+                with (upstream := find_pool().first()).held():
                     await self._watch(client, upstream, params["uri"])
-                    return result
-            result = _next_hop(await upstream.forward(call, request.method, _next_hop(params)))
+                return result
+        pool = find_pool()
+        forward = pool.forward_alone if self._needs_lease(call) else pool.first().forward
+        result = _next_hop(await forward(call, request.method, _next_hop(params)))
         if request.method == "tools/list" and isinstance(tools := result.get("tools"), list):
             result["tools"] = [
                 tool for tool in tools if isinstance(tool, dict) and self._offers(tool.get("name"))
@@ -232,6 +232,13 @@ class _Bridge(Server):
             if not call.is_stateless:
                 _drop_unfit_schemas(result["tools"])
         return result
+
+    def _needs_lease(self, call: Call) -> bool:
+        """In the handshake era a question need not name its call, and stateless callers share connections."""
+        is_shared = call.client.peer is None and self._transport.reconnects
+        _, capabilities = call.client.introduction(call.meta)
+        can_answer = call.may_ask and not capabilities.keys().isdisjoint(_EVERY_QUESTION)
+        return is_shared and can_answer and not self._first.is_stateless
 
     def _offers(self, name: object) -> bool:
         """A config file may have switched a tool off."""
@@ -247,11 +254,26 @@ class _Bridge(Server):
             theirs.pop("serverInfo", None)
         return ours | theirs
 
-    async def _listen(self, upstream: Upstream, request: ServerRequest, call_next: CallNext) -> JsonObject:
+    async def _listen(
+        self, find_pool: Callable[[], Pool], request: ServerRequest, call_next: CallNext
+    ) -> JsonObject:
+        async def follow(task_status: trio.TaskStatus[SubscriptionFilter]) -> None:
+            while True:
+                with (upstream := find_pool().first()).held():
+                    await self._follow(upstream, wanted, trio.CancelScope(), task_status)
+                if not upstream.is_closing:
+                    return
+                # It was retired, and the next one may differ in anything.
+                task_status = trio.TASK_STATUS_IGNORED
+                self.list_changed("tools")
+                self.list_changed("prompts")
+                self.list_changed("resources")
+                for uri in wanted.resource_subscriptions:
+                    self.resource_updated(uri)
+
         wanted = read_params(PLAIN.encode(request.params.get("notifications")), SubscriptionFilter)
         async with open_background() as nursery:
-            granted = await nursery.start(self._follow, upstream, wanted, trio.CancelScope())
-            request.params["notifications"] = granted
+            request.params["notifications"] = await nursery.start(follow)
             return await call_next(request)
 
     async def _watch(self, client: Client, upstream: Upstream, uri: str | None) -> None:
@@ -285,7 +307,7 @@ class _Bridge(Server):
         task_status: trio.TaskStatus[SubscriptionFilter] = trio.TASK_STATUS_IGNORED,
     ) -> None:
         """Publish these changes until `scope` is cancelled. It raises only before it has started."""
-        session = await upstream.session()
+        session, uris = await upstream.session(), set(wanted.resource_subscriptions)
         async with session.open_subscription(
             tools=wanted.tools_list_changed,
             prompts=wanted.prompts_list_changed,
@@ -294,21 +316,22 @@ class _Bridge(Server):
         ) as changes:
             task_status.started(changes.granted)
             with scope:
-                await self._publish(changes, set(wanted.resource_subscriptions))
+                try:
+                    async for change in changes:
+                        self._publish(change, uris)
+                except McpError as error:
+                    if not upstream.is_closing:
+                        logger.warning("The bridged server no longer reports changes: %s", error)
 
-    async def _publish(self, changes: Subscription, uris: set[str]) -> None:
-        try:
-            async for change in changes:
-                if change.kind != "resource":
-                    self.list_changed(change.kind)
-                elif change.uri in uris:
-                    self.resource_updated(change.uri)
-                else:  # A part of one.
-                    for uri in uris:
-                        if str(change.uri).startswith(uri.rstrip("/")):
-                            self.resource_updated(uri)
-        except McpError as error:
-            logger.warning("The bridged server no longer reports changes: %s", error)
+    def _publish(self, change: Change, uris: set[str]) -> None:
+        if change.kind != "resource":
+            self.list_changed(change.kind)
+        elif change.uri in uris:
+            self.resource_updated(change.uri)
+        else:  # A part of one.
+            for uri in uris:
+                if str(change.uri).startswith(uri.rstrip("/")):
+                    self.resource_updated(uri)
 
 
 def _next_hop(members: JsonObject) -> JsonObject:

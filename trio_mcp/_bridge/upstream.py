@@ -1,5 +1,6 @@
 """One connection to the bridged server: forwarding calls, and finding whom its messages are for."""
 
+import copy
 import logging
 import math
 from collections.abc import Iterator
@@ -33,8 +34,9 @@ logger = logging.getLogger("trio_mcp")
 
 _MAX_UNSENT = 1000
 _MAX_ROUNDS = 1000
-# Nothing says when a cancelled call has stopped, so for this long it may still be the one that speaks.
-_LINGERS = 30.0
+# Many clients leave without ending their session, or without answering. After this long, they make room.
+_EVICTION_AGE = 60.0
+_RETIREMENT_GRACE = 2.0  # for a cancellation to be sent, and lists to arrive
 # The connection's reader passes on what belongs to no exchange, and other callers wait for it.
 _SLOW_READER_TIMEOUT = 1.0
 
@@ -53,35 +55,36 @@ class Upstream(Tap):
 
     Attributes:
         introduction: The result of `initialize` or `server/discover`, as it came.
-        idle_since: When it was last used; infinite while it is.
+        lessee: The call that has it to itself, lists apart.
     """
 
     def __init__(self, transport: Transport, owner: Client | None, options: dict[str, Any]) -> None:
         super().__init__(transport)
         self.owner = owner
         self.introduction: JsonObject = {}
-        self.idle_since = trio.current_time()
+        self.lessee: Call | None = None
+        self._idle_since = trio.current_time()
         self._options = options
         self._session: Session | None = None
         self._error: McpError = ConnectionLost("the bridge has closed its connection")
         self._settled = trio.Event()
         self._scope = trio.CancelScope()
+        self._retirement = trio.CancelScope()
         self._users = 0
         self._linger = math.inf
         self._calls: dict[Call, None] = {}
-        self._cancelled: dict[object, float] = {}
-        self._has_called = False
-        self._chatty_until = -math.inf
+        # Who has ever called, and whose calls were cancelled. Two are as ambiguous as any number.
+        self._callers: set[object] = set()
+        self._cancelled: set[object] = set()
         self._unsent, self._to_send = trio.open_memory_channel[tuple[str, JsonObject]](_MAX_UNSENT)
 
     async def run(self) -> None:
         try:
-            with self._scope, self._unsent, self._to_send:
+            with self._scope, self._retirement, self._unsent, self._to_send:
                 async with open_mcp_session(self, **self._options, **self._callbacks()) as self._session:
                     self._settled.set()
                     async for method, params in self._to_send:
-                        is_stateless = REVISIONS[self._session.protocol_version].stateless
-                        if not (is_stateless and method == "notifications/roots/list_changed"):
+                        if not (self.is_stateless and method == "notifications/roots/list_changed"):
                             await self._session.notify(method, params)
         except McpError as error:
             self._error = error
@@ -109,29 +112,46 @@ class Upstream(Tap):
 
     def close_when_idle(self, seconds: float) -> None:
         self._linger = seconds
-        self._scope.deadline = self.idle_since + seconds
+        self._scope.deadline = self._idle_since + seconds
 
     @contextmanager
     def held(self) -> Iterator[None]:
         self._users += 1
-        self._scope.deadline = self.idle_since = math.inf
+        self._scope.deadline = self._idle_since = math.inf
         try:
             yield
         finally:
             self._users -= 1
             if not self._users:
-                self.idle_since = trio.current_time()
+                self._idle_since = trio.current_time()
                 self.close_when_idle(self._linger)
 
     @property
     def is_closing(self) -> bool:
-        return self._scope.cancel_called or (self._settled.is_set() and self._session is None)
+        has_failed = self._settled.is_set() and self._session is None
+        return has_failed or self._scope.cancel_called or self._retirement.deadline < math.inf
+
+    @property
+    def is_stateless(self) -> bool:
+        return self._session is not None and REVISIONS[self._session.protocol_version].stateless
+
+    @property
+    def spare_from(self) -> float:
+        """When it may be closed to make room for another."""
+        if self.lessee is not None:
+            return self.lessee.asked_at + _EVICTION_AGE
+        return self._idle_since + (_EVICTION_AGE if self.owner else 0)
+
+    def retire(self) -> None:
+        """Close soon, idle or not."""
+        if not self.is_closing:
+            self._retirement.deadline = trio.current_time() + _RETIREMENT_GRACE
 
     async def session(self) -> Session:
         if not self._settled.is_set():
             await self._settled.wait()
         if self._session is None:
-            raise self._error
+            raise copy.copy(self._error)
         return self._session
 
     def notify_soon(self, method: str, params: JsonObject) -> None:
@@ -141,8 +161,13 @@ class Upstream(Tap):
             logger.warning("Dropped %s: the bridged server does not take it", excerpt(method))
 
     async def forward(self, call: Call, method: str, params: JsonObject) -> JsonObject:
-        session = await self.session()
+        with self.held():
+            return await self._forward(await self.session(), call, method, params)
+
+    async def _forward(self, session: Session, call: Call, method: str, params: JsonObject) -> JsonObject:
         self._calls[call] = None
+        if len(self._callers) < 2:
+            self._callers.add(call.caller)
         try:
             retry: JsonObject = {}
             for round in range(_MAX_ROUNDS):
@@ -160,15 +185,14 @@ class Upstream(Tap):
                     await trio.sleep(backoff(round, first=0.05, longest=1))
             raise ProtocolError(f"{excerpt(method)} still asked for input after {_MAX_ROUNDS} rounds")
         except trio.Cancelled:
-            if call.may_ask:
-                # Two are as ambiguous as any number.
-                self._cancelled.pop(call.caller, None)
-                until = trio.current_time() + _LINGERS
-                self._cancelled = dict([*list(self._cancelled.items())[-1:], (call.caller, until)])
+            # Nothing says when it has stopped, so it may ask at any time from now on.
+            if call.may_ask and len(self._cancelled) < 2:
+                self._cancelled.add(call.caller)
+            if call is self.lessee:
+                self.retire()
             raise
         finally:
             call.ended = True
-            self._has_called |= call.may_ask
             del self._calls[call]
 
     async def _request(self, session: Session, call: Call, method: str, params: JsonObject) -> JsonObject:
@@ -206,14 +230,8 @@ class Upstream(Tap):
         calls = [call for call in self._calls if call.may_ask or not asking]
         if self.owner is not None:
             return calls[-1] if calls else self.owner
-        now = trio.current_time()
-        if not asking and self._has_called and (not calls or self._chatty_until > now):
-            # A call has left work behind that still speaks, so the next may not be the running call's.
-            self._chatty_until = self._chatty_until if calls else now + _LINGERS
-            return None
-        callers = {call.caller for call in calls} | {
-            caller for caller, until in self._cancelled.items() if until > now
-        }
+        # A call that has ended waits for no answer, but work that it left behind may well log.
+        callers = {call.caller for call in calls} | self._cancelled if asking else self._callers
         return calls[-1] if calls and len(callers) == 1 else None
 
     def outgoing(self, server: Peer) -> Peer:
@@ -278,9 +296,7 @@ class _FromServer:
                 ):
                     raise
         raise RemoteError(
-            INTERNAL_ERROR,
-            f"the bridge cannot tell which of its clients {excerpt(method)} is for: "
-            "call again when no other call runs, or connect with protocol version 2025-11-25",
+            INTERNAL_ERROR, f"the bridge cannot tell which of its clients {excerpt(method)} is for"
         )
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:

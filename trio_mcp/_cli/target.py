@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,15 +17,13 @@ from .._errors import ConnectionLost, HttpStatusError, McpError
 from .._protocol.events import LOG_LEVELS, LogLevel, LogMessage
 from .._protocol.revisions import REVISIONS
 from .._rpc.interfaces import Transport
-from .._text import _SECRET_OPTION, excerpt, safe_url
+from .._text import SECRET_OPTION, excerpt, safe_url
 from .._transports.child import Stdio
-from .._wire.codec import PLAIN
-from .arguments import unknown
+from .arguments import as_text, unknown
 from .questions import Questions
-from .terminal import Failure, say, show_status, status
+from .terminal import Failure, hide, keep_secret, say, show_status, status
 
-_HOW = "a URL, a command after --, or --config FILE and a name"
-_SHORTEST_SECRET = 8  # hiding "1" or "true" would garble everything
+_HOW = "an http:// or https:// URL first, a command last after --, or --config FILE and a name"
 
 
 @dataclass
@@ -66,8 +64,7 @@ class Target:
                 found = Http(rest.pop(0))
                 self._named = shlex.quote(found.url) if safe_url(found.url) == found.url else "URL"
             else:
-                start = "It takes a URL that starts with http:// or https://" if rest else "It takes a URL"
-                raise click.UsageError(f"No server is named. {start}{_HOW.removeprefix('a URL')}.")
+                raise click.UsageError(f"No server is named. Give {_HOW}.")
             self.server = self._with_options(found)
             self.server.enabled_tools, self.server.disabled_tools = found.enabled_tools, found.disabled_tools
         except ValueError as error:
@@ -90,8 +87,11 @@ class Target:
             if self.header:
                 raise ValueError("--header is for a URL; a command takes --env.")
             env = found.env | dict(map(_variable, self.env))
-            self._remember(env.values(), [found.command, *found.args])
-            return Stdio(found.command, *found.args, env=env, cwd=found.cwd, on_stderr=self._relay)
+            words = [part for word in found.args for part in word.split("=", 1)]
+            keep_secret(
+                [*env.values(), *(word for flag, word in pairwise(words) if SECRET_OPTION.fullmatch(flag))]
+            )
+            return Stdio(found.command, *found.args, env=env, cwd=found.cwd, on_stderr=_show_stderr)
         if self.env:
             raise ValueError("--env is for a command; a URL takes --header.")
         headers = {
@@ -99,26 +99,8 @@ class Target:
         }
         url = urlsplit(found.url)
         in_url = [unquote(url.password or ""), *(value for _, value in parse_qsl(url.query))]
-        self._remember(
-            [*in_url, *headers.values(), *(value.split(" ")[-1] for value in headers.values())], []
-        )
+        keep_secret([*in_url, *headers.values(), *(value.split(" ")[-1] for value in headers.values())])
         return type(found)(found.url, headers=headers)
-
-    def _remember(self, values: Iterable[str], argv: Sequence[str]) -> None:
-        words = [part for word in argv for part in word.split("=", 1)]
-        flagged = [word for flag, word in pairwise(words) if _SECRET_OPTION.fullmatch(flag)]
-        self._secrets = sorted(
-            {v for v in [*values, *flagged] if len(v) >= _SHORTEST_SECRET}, key=len, reverse=True
-        )
-
-    def hide(self, text: str) -> str:
-        """`text` without what we gave the server in confidence, which it may quote."""
-        for secret in self._secrets:
-            text = text.replace(secret, "...")
-        return text
-
-    def _relay(self, text: str) -> None:
-        say(self.hide(text), end="")
 
     @property
     def url(self) -> str:
@@ -140,7 +122,7 @@ class Target:
         if self.trace:
             from .trace import Trace
 
-            return Trace(server, self.hide)
+            return Trace(server)
         return server  # type: ignore[no-any-return]
 
     @asynccontextmanager
@@ -164,22 +146,24 @@ class Target:
         try:
             yield
         except McpError as error:
-            raise Failure(self.hide(self._describe(error))) from None
+            raise Failure(hide(self._describe(error))) from None
         except Failure as failure:
-            raise Failure(self.hide(failure.message)) from None
+            raise Failure(hide(failure.message)) from None
 
     def _describe(self, error: McpError) -> str:
         from ..auth import LoginRequired
 
         if isinstance(error, ConnectionLost) and error.stderr.strip():
             # All of its stderr is on the lines above.
-            return f"{error.args[0]}: {excerpt(error.stderr.strip().splitlines()[-1])}"
+            return f"{error.args[0]}: {excerpt(hide(error.stderr).strip().splitlines()[-1])}"
         if isinstance(error, LoginRequired) or (isinstance(error, HttpStatusError) and error.status == 401):
             remedy = f"run `trio-mcp login {self._named}`"
             if getattr(error, "code", None) == "insufficient_scope":
                 remedy = f"{remedy} with a --scope for each"
             elif "authorization" in self.server.headers:
                 remedy = f"check the Authorization header, or drop it and {remedy}"
+            elif isinstance(error, HttpStatusError):
+                remedy = f"give -H 'Authorization: Bearer TOKEN', or {remedy}"
             return f"{error}; {remedy}"
         return str(error)
 
@@ -200,6 +184,9 @@ def _header(line: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
+def _show_stderr(text: str) -> None:
+    say(hide(text), end="")
+
+
 def _show_log(message: LogMessage) -> None:
-    text = message.data if isinstance(message.data, str) else PLAIN.encode(message.data).decode()
-    say(f"[{' '.join(filter(None, [message.level, message.logger]))}] {text}")
+    say(f"[{' '.join(filter(None, [message.level, message.logger]))}] {hide(as_text(message.data))}")

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,11 +15,25 @@ from .._protocol.events import Progress
 from .._text import excerpt, printable
 
 _BAR_WIDTH = 24
+_SHORTEST_SECRET = 8  # hiding "1" or "true" would garble everything
+_secrets: list[str] = []
 _status = ""
 
 
 class Failure(click.ClickException):
     """Ends the command with one line, and status 1."""
+
+
+def keep_secret(values: Iterable[str]) -> None:
+    """Have `hide` take these out: we gave them to the server in confidence, and it may quote them."""
+    _secrets.extend(value for value in values if len(value) >= _SHORTEST_SECRET)
+    _secrets.sort(key=len, reverse=True)
+
+
+def hide(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, "...")
+    return text
 
 
 def write(data: str | bytes) -> None:
@@ -121,7 +135,7 @@ def show_progress(progress: Progress) -> None:
     if progress.total and progress.total > 0:
         share = min(max(progress.progress / progress.total, 0), 1)
         done = f"[{'#' * round(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%}"
-    show_status(f"{done} {excerpt(progress.message or '')}")
+    show_status(f"{done} {excerpt(hide(progress.message or ''))}")
 
 
 class LogHandler(logging.Handler):
@@ -132,5 +146,5 @@ class LogHandler(logging.Handler):
         self._tracebacks = tracebacks
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = self.format(record) if self._tracebacks else excerpt(record.getMessage(), 1000)
+        text = hide(self.format(record)) if self._tracebacks else excerpt(hide(record.getMessage()), 1000)
         say(f"{record.levelname.lower()}: {text}")
