@@ -14,10 +14,13 @@ SCHEMA = {
         "sizes": {"type": "array", "items": {"$ref": "#/$defs/size"}},
         "point": {"type": "object"},
         "level": {"enum": [1, 2]},
+        "width": {"anyOf": [{"enum": ["auto"]}, {"type": "integer"}]},
+        "height": {"anyOf": [{"type": "string", "const": "auto"}, {"type": "integer"}]},
+        "slash": {"$ref": "#/$defs/a~1b"},
         "cycle": {"$ref": "#/properties/cycle"},
         "anything": True,
     },
-    "$defs": {"size": {"type": "integer"}},
+    "$defs": {"size": {"type": "integer"}, "a/b": {"type": "string"}},
 }
 
 
@@ -39,6 +42,7 @@ def test_a_string_is_never_touched(key, text):
         ("tags=1 tags=b sizes=3", {"tags": ["1", "b"], "sizes": [3]}),
         ('tags=["a"] tags=b point={"x":1}', {"tags": ["a", "b"], "point": {"x": 1}}),
         ('{"count":1,"text":"a=b"} count=2', {"count": 2, "text": "a=b"}),
+        ("width=auto height=3 slash=1", {"width": "auto", "height": 3, "slash": "1"}),
         ("cycle=1 anything=word", {"cycle": 1, "anything": "word"}),
     ],
 )
@@ -50,6 +54,7 @@ def test_values_are_typed_by_the_schema(words, expected):
     ("words", "message"),
     [
         ("count=1.5", "count takes integer or null, not '1.5'"),
+        ("width=wide", "width takes auto or integer, not 'wide'"),
         ("ratio=nan", "ratio takes number"),
         ("sizes=[1,", "sizes takes array of integer as JSON"),
         ("cuont=1", "did you mean 'count'"),

@@ -54,6 +54,7 @@ async def test_a_served_file_takes_every_command():
         (["list", "--config", "none.json", "a"], 1, "none.json"),
         (["serve", f"{ODD_FILE}:sever"], 1, "did you mean 'server'?"),
         (["call", "picture", "-o", "no/such.png", *ODD], 2, "cannot write the file 'no/such.png'"),
+        (["call", "add", "--query", "1", *ODD], 2, "An argument is written query=VALUE."),
         (["lsit"], 2, "lsit"),
     ],
 )
@@ -130,6 +131,23 @@ async def test_a_closed_pipe_is_quiet():
         await process.stdout.aclose()
         assert await process.wait() == 141
         assert await process.stderr.receive_some() == b""
+
+
+async def test_a_file_that_runs_its_server_itself_is_served_as_asked():
+    await trio.Path("eager.py").write_text("import trio_mcp\nserver = trio_mcp.Server('eager')\nserver.run()")
+    async with started(
+        "serve", "eager.py", "--port", "0", until="Serving eager at", stdin=subprocess.PIPE
+    ) as (
+        process,
+        _,
+    ):
+        await process.stdin.aclose()
+
+
+async def test_secrets_stay_out_of_warnings():
+    script = "import os, trio_mcp; print(os.environ['LOGIN'], flush=True); trio_mcp.Server('a').run()"
+    _, _, err = await run("list", "-e", "LOGIN=open-sesame", "--", sys.executable, "-c", script)
+    assert "not MCP: ...\n" in err
 
 
 async def test_a_config_entry_is_bridged_to_stdio():

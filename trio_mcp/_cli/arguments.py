@@ -4,12 +4,14 @@ import difflib
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import click
 import msgspec
 
 from .._protocol.base import JsonObject
+from .._protocol.schemas import follow
 from .._text import excerpt
 from .._wire.codec import PLAIN
 from .terminal import Failure
@@ -34,18 +36,8 @@ def alternatives(rule: Any, root: JsonObject) -> list[JsonObject]:
     for each in pending:
         if not isinstance(each, dict) or len(pending) > _MAX_SUBSCHEMAS:
             continue
-        parts = [
-            part
-            for key in ("anyOf", "oneOf", "allOf")
-            if isinstance(each.get(key), list)
-            for part in each[key]
-        ]
-        if str(each.get("$ref")).startswith("#"):
-            target: Any = root
-            for step in each["$ref"].split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
-            parts.append(target)
-        pending += parts
+        unions = [each[key] for key in ("anyOf", "oneOf", "allOf") if isinstance(each.get(key), list)]
+        pending += chain(*unions, filter(None, [follow(root, each.get("$ref"))]))
         found.append(each)
     return found
 
@@ -61,11 +53,9 @@ def choices(rule: Any, root: JsonObject) -> list[Any]:
 
 
 def kinds(rule: Any, root: JsonObject) -> list[str]:
-    """The JSON types that `rule` allows; none if it does not say."""
-    declared = [str(kind) for each in alternatives(rule, root) for kind in _listed(each.get("type"))]
-    return list(
-        dict.fromkeys(declared or [_KINDS.get(type(value), "string") for value in choices(rule, root)])
-    )
+    """The JSON types of which `rule` allows more than its `choices`."""
+    free = [each for each in alternatives(rule, root) if "enum" not in each and "const" not in each]
+    return list(dict.fromkeys(str(kind) for each in free for kind in _listed(each.get("type"))))
 
 
 def fields(schema: JsonObject) -> dict[str, JsonObject]:
@@ -87,14 +77,12 @@ def item_rule(rule: Any, root: JsonObject) -> Any:
 
 def describe(rule: Any, root: JsonObject) -> str:
     """As in "integer", "a|b" or "array of string"."""
-    if values := choices(rule, root):
-        return "|".join(map(as_text, values))
     items = item_rule(rule, root)
-    of = "|".join(map(as_text, choices(items, root) or kinds(items, root)))
-    return (
-        " or ".join(f"array of {of}" if kind == "array" and of else kind for kind in kinds(rule, root))
-        or "any"
-    )
+    of = "|".join(map(as_text, [*choices(items, root), *kinds(items, root)]))
+    parts = [f"array of {of}" if kind == "array" and of else kind for kind in kinds(rule, root)]
+    if values := choices(rule, root):  # A string that has choices often gives its type apart from them.
+        parts = ["|".join(map(as_text, values)), *(part for part in parts if part != "string")]
+    return " or ".join(parts) or "any"
 
 
 def as_text(value: Any) -> str:
@@ -103,15 +91,16 @@ def as_text(value: Any) -> str:
 
 def typed(text: str, rule: Any, root: JsonObject) -> Any:
     """`text` as the value that `rule` wants: untouched if that may be a string. Raises ValueError."""
-    allowed = kinds(rule, root)
-    if "string" in allowed:
+    allowed, values = kinds(rule, root), choices(rule, root)
+    if "string" in allowed or text in values:
         return text
+    is_untyped = not (allowed or values)
     with suppress(msgspec.DecodeError, UnicodeError):
         value = PLAIN.decode(text.encode())
         if isinstance(value, float) and value.is_integer() and "integer" in allowed:
             value = int(value)
         kind = _KINDS.get(type(value))
-        if not allowed or kind in allowed or (kind == "integer" and "number" in allowed):
+        if is_untyped or value in values or kind in allowed or (kind == "integer" and "number" in allowed):
             return value
     if "boolean" in allowed and text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
@@ -119,7 +108,7 @@ def typed(text: str, rule: Any, root: JsonObject) -> Any:
         with suppress(ValueError):
             if kind in allowed:
                 return PLAIN.decode(PLAIN.encode(convert(text)))
-    if not allowed:
+    if is_untyped:
         return text
     form = " as JSON" if {"array", "object"} & set(allowed) else ""
     raise ValueError(f"takes {describe(rule, root)}{form}, not {excerpt(text, 60)!r}")

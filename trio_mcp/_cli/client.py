@@ -7,6 +7,8 @@ from .._client.session import Session
 from .._errors import RemoteError
 from .._protocol.base import Described, JsonObject
 from .._protocol.content import TextContent
+from .._protocol.prompts import Prompt
+from .._protocol.resources import Resource
 from .._protocol.tools import CallToolResult, Tool
 from .._text import excerpt, safe_url
 from .._wire.jsonrpc import METHOD_NOT_FOUND
@@ -39,29 +41,24 @@ def _schema(entry: Any) -> JsonObject:
     }
 
 
-def _callable_row(entry: Any) -> list[str]:
-    return [entry.name, _signature(_schema(entry)), _gist(entry)]
+def _row(entry: Any) -> list[str]:
+    if isinstance(entry, Tool | Prompt):
+        return [entry.name, _signature(_schema(entry)), _gist(entry)]
+    uri = entry.uri if isinstance(entry, Resource) else entry.uri_template
+    return [uri, entry.mime_type or "", _gist(entry) or entry.name]
 
 
-def _readable_row(entry: Any) -> list[str]:
-    return [
-        getattr(entry, "uri", None) or entry.uri_template,
-        entry.mime_type or "",
-        _gist(entry) or entry.name,
-    ]
-
-
-# By the member's name in JSON: its title, its capability, how to fetch it, and how to show it.
-_LISTS: dict[str, tuple[str, str, Callable[[Session], Awaitable[list[Any]]], Any]] = {
-    "tools": ("Tools", "tools", Session.list_tools, _callable_row),
-    "prompts": ("Prompts", "prompts", Session.list_prompts, _callable_row),
-    "resources": ("Resources", "resources", Session.list_resources, _readable_row),
-    "resourceTemplates": ("Resource templates", "resources", Session.list_resource_templates, _readable_row),
+# By the member's name in JSON: its capability, and how to fetch it.
+_LISTS: dict[str, tuple[str, Callable[[Session], Awaitable[list[Any]]]]] = {
+    "tools": ("tools", Session.list_tools),
+    "prompts": ("prompts", Session.list_prompts),
+    "resources": ("resources", Session.list_resources),
+    "resourceTemplates": ("resources", Session.list_resource_templates),
 }
 
 
 async def _entries(session: Session, member: str) -> list[Any]:
-    _, capability, fetch, _ = _LISTS[member]
+    capability, fetch = _LISTS[member]
     try:
         return await fetch(session)
     except RemoteError as error:
@@ -71,19 +68,19 @@ async def _entries(session: Session, member: str) -> list[Any]:
         return []
 
 
-async def _find(session: Session, noun: str, name: str, members: Sequence[str]) -> Any:
+async def _find(session: Session, name: str, *nouns: str) -> Any:
     names: list[str] = []
-    for member in members:
-        for entry in await _entries(session, member):
+    for noun in nouns:
+        for entry in await _entries(session, f"{noun}s"):
             if entry.name == name:
                 return entry
             names.append(entry.name)
-    raise arguments.unknown(noun, name, names)
+    raise arguments.unknown(" or ".join(nouns), name, names)
 
 
 async def list_all(target: Target, capabilities: Sequence[str], as_json: bool) -> None:
     async with target.session() as session:
-        members = [member for member, row in _LISTS.items() if not capabilities or row[1] in capabilities]
+        members = [member for member, row in _LISTS.items() if not capabilities or row[0] in capabilities]
         lists = {member: await _entries(session, member) for member in members}
         if as_json:
             write_json(results.as_json(lists))
@@ -91,14 +88,13 @@ async def list_all(target: Target, capabilities: Sequence[str], as_json: bool) -
             say(f"The server lists no {' or '.join(capabilities) or 'tools, prompts or resources'}.")
         else:
             for member in filter(lists.get, lists):
-                title, _, _, row = _LISTS[member]
-                write_listing(title, [row(entry) for entry in lists[member]])
+                write_listing(member.replace("T", " t").capitalize(), list(map(_row, lists[member])))
 
 
 async def info(target: Target, name: str | None, as_json: bool) -> None:
     async with target.session() as session:
         if name is not None:
-            _describe(await _find(session, "tool or prompt", name, ["tools", "prompts"]), as_json)
+            _describe(await _find(session, name, "tool", "prompt"), as_json)
             return
         about = results.as_json(
             {
@@ -158,7 +154,7 @@ def _check(name: str, result: CallToolResult) -> None:
 async def call(target: Target, name: str, words: Sequence[str], as_json: bool, output: str | None) -> None:
     given = arguments.split(words)
     async with target.session() as session:
-        values = arguments.build(*given, _schema(await _find(session, "tool", name, ["tools"])))
+        values = arguments.build(*given, _schema(await _find(session, name, "tool")))
         with status(f"Calling {name}..."):
             result = await session.call_tool(name, values, on_progress=show_progress)
         if as_json:
@@ -185,7 +181,7 @@ async def read(target: Target, uri: str, as_json: bool, output: str | None) -> N
 async def prompt(target: Target, name: str, words: Sequence[str], as_json: bool) -> None:
     given = arguments.split(words)
     async with target.session() as session:
-        values = arguments.build(*given, _schema(await _find(session, "prompt", name, ["prompts"])))
+        values = arguments.build(*given, _schema(await _find(session, name, "prompt")))
         texts = {key: arguments.as_text(value) for key, value in values.items()}
         with status(f"Getting {name}..."):
             result = await session.get_prompt(name, texts, on_progress=show_progress)
@@ -206,7 +202,7 @@ async def bench(
 
     given = arguments.split(words)
     async with target.session(interactive=False) as session:
-        values = arguments.build(*given, _schema(await _find(session, "tool", name, ["tools"])))
+        values = arguments.build(*given, _schema(await _find(session, name, "tool")))
         with status(f"Calling {name} for {seconds:g} s, {concurrency} at a time..."):
             await measure(call_once, concurrency=concurrency, seconds=seconds * _WARM_UP_SHARE)
             meter = await measure(call_once, concurrency=concurrency, seconds=seconds)

@@ -43,6 +43,7 @@ def _seconds(*names: str, default: float, help: str) -> Callable[[F], F]:
     return click.option(*names, type=float, default=default, callback=_positive, metavar="SECONDS", help=help)
 
 
+_json = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 _config = click.option("--config", metavar="FILE", help="Find the server by name in this mcp.json.")
 _connecting = _options(
     _config,
@@ -59,7 +60,7 @@ _connecting = _options(
     click.option("--trace", is_flag=True, help="Show each message on stderr."),
 )
 _calling = _options(
-    click.option("--json", "as_json", is_flag=True, help="Write JSON."),
+    _json,
     _connecting,
     click.option("--root", multiple=True, metavar="DIR", help="A directory that the server may work in."),
     click.option(
@@ -93,7 +94,13 @@ class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else None
         ctx.meta["command"] = None if end is None else args[end + 1 :]
-        return super().parse_args(ctx, args[:end])
+        try:
+            return super().parse_args(ctx, args[:end])
+        except click.NoSuchOption as error:
+            if self.usage.endswith("...") and not error.possibilities:
+                hint = f"An argument is written {error.option_name.lstrip('-')}=VALUE."
+                raise click.UsageError(f"{error.message} {hint}", ctx) from None
+            raise
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["[OPTIONS]", "SERVER", self.usage]
@@ -209,7 +216,7 @@ def prompt(as_json: bool, **options: Any) -> None:
     "-c", "--concurrency", type=click.IntRange(1, 10_000), default=1, metavar="N", help="Calls in flight."
 )
 @_seconds("-s", "--seconds", default=3, help="How long to measure, after a warm-up.")
-@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+@_json
 @_connecting
 def bench(concurrency: int, seconds: float, as_json: bool, **options: Any) -> None:
     """Measure a tool's calls per second and latency.

@@ -2,13 +2,14 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 import trio
 
 from .._protocol.base import JsonObject
 from .._protocol.inputs import ElicitRequest, ElicitResult
-from .._protocol.schemas import Schema
+from .._protocol.schemas import peer_schema
 from . import arguments
 from .terminal import say, show_status
 
@@ -107,6 +108,9 @@ def _checked(text: str, rule: JsonObject) -> Any:
         ]
     else:
         value = arguments.typed(text if rule.get("type") == "string" else text.strip(), rule, rule)
-    if problem := Schema(rule).problem(value):
+    problem = None
+    with suppress(ValueError):  # A broken rule would refuse every answer.
+        problem = peer_schema(rule).problem(value)
+    if problem:
         raise ValueError(problem)
     return value

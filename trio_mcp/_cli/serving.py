@@ -106,6 +106,8 @@ def _import(source: str) -> ModuleType:
     is_module = not source.endswith(".py") and all(part.isidentifier() for part in source.split("."))
     if not (is_module or path.is_file()):
         raise Failure(f"there is no file {source}")
+    # A file that calls it unguarded would wait on stdin, and never finish loading.
+    run, Server.run = Server.run, lambda self: None  # type: ignore[method-assign]
     try:
         # On stdio, what it prints must not reach the client.
         with redirect_stdout(sys.stderr):
@@ -123,3 +125,5 @@ def _import(source: str) -> ModuleType:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         where = f" at {os.path.relpath(frames[-1].filename)}, line {frames[-1].lineno}" if frames else ""
         raise Failure(f"cannot load {source}: {type(error).__name__}{where}: {error}") from None
+    finally:
+        Server.run = run  # type: ignore[method-assign]
