@@ -79,6 +79,47 @@ async def test_a_hidden_tool_does_not_exist(era):
                 await session.call_tool("whoami")
 
 
+class Challenging(ByHeader):
+    def authorize(self, request, principal, scopes):
+        raise AssertionError(f"challenged for {scopes}")
+
+
+async def later(ctx):
+    return False
+
+
+@pytest.mark.parametrize(
+    "visible", [lambda ctx: False, lambda ctx: ctx.headers["role"], lambda ctx: later(ctx)]
+)
+async def test_nothing_gives_a_hidden_tool_away(visible):
+    server = make_shop()
+
+    async def probe():
+        ticket = accept(await post(url, "book", MONDAY, {"user": "bob"}), seats=1)
+        async with open_mcp_session(Http(url, headers={"user": "bob"})) as session:
+            names = [tool.name for tool in await session.list_tools()]
+        return names, [await post(url, "wipe", {}, {"user": "bob"}, **retry) for retry in ({}, ticket)]
+
+    async with hosted(server, auth=Challenging()) as url:
+        absent = await probe()
+        server.tool(lambda: "done", name="wipe", scopes=["admin"], visible=visible)
+        assert await probe() == absent
+
+
+async def test_a_retry_needs_the_scopes_too():
+    server = Server("test")
+
+    @server.tool(scopes=["admin"], visible=lambda ctx: "admin" in ctx.principal.scopes)
+    async def wipe(ctx: Context) -> bool:
+        return await ctx.elicit("Sure?")
+
+    admin = {"user": "ada", "scopes": "admin"}
+    async with hosted(server, auth=ByHeader()) as url:
+        answer = accept(await post(url, "wipe", {}, admin))
+        assert "error" in await post(url, "wipe", {}, {"user": "ada"}, **answer)
+        assert "result" in await post(url, "wipe", {}, admin, **answer)
+
+
 async def test_scopes_fail_closed_on_http():
     server = Server("test")
     server.tool(lambda: "done", name="wipe", scopes=["admin"])

@@ -8,6 +8,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.server.wire import open_wire
 from trio_mcp import RemoteError, Server, open_mcp_session
 
 
@@ -103,6 +104,20 @@ async def test_a_directory_cannot_be_left(root, allow_traversal):
             with pytest.raises(RemoteError) as caught:
                 await session.read_resource(f"files://docs/{path}")
             assert caught.value.code == -32602
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("path", [".env", "%2Eenv", "sub/.git/config", "alias", ".to/a%20b.txt"])
+async def test_hidden_files_are_served_only_on_request(root, path, hidden):
+    (root / "sub" / ".git").mkdir()
+    (root / "sub" / ".git" / "config").write_text("secret")
+    (root / ".env").write_text("secret")
+    (root / "alias").symlink_to(root / ".env")
+    (root / ".to").symlink_to(root / "sub")
+    server = Server("test")
+    server.directory("files://docs", root, hidden=hidden)
+    async with open_wire(server) as wire:
+        assert ("result" in await wire.request("resources/read", uri=f"files://docs/{path}")) == hidden
 
 
 async def test_a_parameter_joined_to_a_path_cannot_leave_it_by_default(root):

@@ -3,7 +3,8 @@
 import enum
 import functools
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -36,6 +37,7 @@ class Label(TypedDict):
 
 class Cat(Struct, tag=True):
     lives: int
+    colour: Colour = Colour.RED
 
 
 class Dog(Struct, tag=True):
@@ -49,6 +51,21 @@ class Owner(pydantic.BaseModel):
 class Pet(pydantic.BaseModel):
     pet_name: str = pydantic.Field(alias="petName")
     owner: Owner
+
+
+@dataclass
+class Bounded:
+    count: Annotated[int, pydantic.Field(ge=1)]
+
+
+@dataclass
+class Outer:
+    inner: list[Bounded]
+
+
+@pydantic.dataclasses.dataclass
+class Checked:
+    count: int = pydantic.Field(ge=1)
 
 
 async def call(function, arguments=None, server=None, **options):
@@ -92,6 +109,18 @@ async def received(annotation, sent, **default):
         (date, "2026-07-28", date(2026, 7, 28)),
         (Path, "a/b", Path("a/b")),
         (Pet, '{"petName": "7", "owner": {"age": 3}}', Pet(petName="7", owner=Owner(age=3))),
+        (Pet | Owner, {"age": 3}, Owner(age=3)),
+        (Owner | str, "3", "3"),
+        (pydantic.HttpUrl | None, "http://a.example", pydantic.HttpUrl("http://a.example/")),
+        (pydantic.constr(to_lower=True), "AB", "ab"),
+        (Annotated[int, pydantic.AfterValidator(abs)], -1, 1),
+        (Annotated[Decimal, pydantic.Field(ge=0)], "0.10", Decimal("0.10")),
+        (Annotated[list[Tree], pydantic.Field(min_length=1)], [{"size": 1}], [Tree(1)]),
+        (Cat | Dog, {"type": "Cat", "lives": 9, "colour": None}, Cat(9)),
+        (datetime, "2026-07-28T09:30:00", datetime(2026, 7, 28, 9, 30)),
+        (bytes, "aGk=", b"hi"),
+        (set[int], '[1, "2"]', {1, 2}),
+        (object, "3", "3"),
         (str, '{"a": 1}', '{"a": 1}'),
         (str | None, "null", "null"),
         (int | str, "3", "3"),
@@ -122,6 +151,13 @@ async def test_repairing_one_argument_leaves_the_strings_alone():
     [
         (int, 3.5),
         (int, True),
+        (int, 1e23),
+        (int, "9007199254740993.0"),
+        (Annotated[Decimal, pydantic.Field(ge=0)], "-1"),
+        (Annotated[int, pydantic.Field(3, strict=True, ge=1)], 0),
+        (list[Bounded], [{"count": 0}]),
+        (Outer, {"inner": [{"count": 0}]}),
+        (Checked, {"count": 0}),
         (int, "three"),
         (int, None),
         (str, 3),
@@ -145,6 +181,42 @@ async def test_a_misspelt_or_missing_argument(arguments, problem):
     assert result.is_error
     assert problem in result.text
     assert result.text.endswith("The parameters are: city, days.")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent"),
+    [
+        (Point, {"x": 1, "yy": 2}),
+        (Point | None, '{"x": 1, "yy": 2}'),
+        (Tree, {"size": 1, "branches": [{"size": 1, "yy": 2}]}),
+        (dict[str, Label], {"a": {"text": "", "yy": 2}}),
+        (Cat | Dog, {"type": "Cat", "lives": 1, "yy": 2}),
+        (Pet, {"petName": "a", "owner": {"age": 1, "yy": 2}}),
+    ],
+)
+async def test_a_misspelt_member_of_an_argument(annotation, sent):
+    assert "unknown field `yy` in " in await received(annotation, sent)
+
+
+async def test_a_model_may_allow_other_members():
+    class Open(pydantic.BaseModel, extra="allow"):
+        x: int
+
+    assert (await received(Open, {"x": 1, "yy": 2})).yy == 2
+
+
+async def test_huge_arguments_are_not_repaired():
+    assert await received(list[int], [*[1] * 1000, "1"]) == [1] * 1001
+    assert "Expected `int`" in await received(list[int], [*[1] * 100_000, "1"])
+
+
+async def test_defaults():
+    def function(seen: list[int] = [], size: Annotated[int, pydantic.Field(default=4)] = pydantic.Field()):  # noqa: B006
+        seen.append(size)
+        return seen
+
+    for _ in range(2):
+        assert (await call(function))[1].parse(list) == [4]
 
 
 @pytest.mark.parametrize(
@@ -209,6 +281,30 @@ async def test_docstrings(section):
 
 
 @pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    city (str): Where.",
+        "Keyword Args:\n    - city: Where.",
+        ":param city: Where.\n:type city: str",
+        "@param city: Where.",
+        "Parameters\n----------\ncity, town : str\n    Where.",
+    ],
+)
+@pytest.mark.parametrize(
+    "rest", ["NEVER do this.\nOr that.", "Example:\n    >>> f()\n\nMore.", "Notes\n-----\nA."]
+)
+async def test_the_rest_of_a_docstring_is_kept_as_written(section, rest):
+    def function(city: str, town: str): ...
+
+    function.__doc__ = f"Look up.\n\n{section}\n\n{rest}"
+    tool, _ = await call(function)
+    assert tool.input_schema["properties"]["city"]["description"] == "Where."
+    assert tool.description == f"Look up.\n\n{rest}"
+    tool, _ = await call(function, input_schema={"type": "object"})
+    assert tool.description == function.__doc__
+
+
+@pytest.mark.parametrize(
     ("annotation", "value", "structured", "text"),
     [
         (Point, Point(1), {"x": 1, "y": 0}, '{"x":1,"y":0}'),
@@ -255,9 +351,18 @@ async def test_results_without_an_annotation(value, structured, text):
     assert result.meta.get("c") == (2 if isinstance(value, CallToolResult) else None)
 
 
-@pytest.mark.parametrize("value", ["x", float("nan"), object()])
-async def test_a_result_that_breaks_its_annotation_is_not_sent(value, caplog):
-    def function() -> float:
+async def test_a_missing_await_is_named_in_the_log(caplog):
+    async def function():
+        return call(function)
+
+    assert (await call(function))[1].is_error
+    assert "call() was called without `await`" in caplog.text
+
+
+@pytest.mark.parametrize("annotation", [float, Point, Owner, list[Path]])
+@pytest.mark.parametrize("value", ["x", None, float("nan"), object(), CallToolResult([], {"z": 1})])
+async def test_a_result_that_breaks_its_annotation_is_not_sent(annotation, value, caplog):
+    def function() -> annotation:
         return value
 
     assert (await call(function))[1].is_error
@@ -299,17 +404,61 @@ async def test_other_callables():
     assert (await call(functools.partial(Scaler(), by=2), {"x": 4, "by": 3}))[1].is_error
 
 
+async def test_what_a_partial_binds_stays_private():
+    def fetch(base: str, path: str, key: str = "") -> str:
+        """Fetch."""
+        return f"{base} {path} {key}"
+
+    def logged(function):
+        return functools.wraps(function)(lambda **arguments: function(**arguments))
+
+    bound = functools.partial(fetch, "b", key="secret")
+    named = functools.update_wrapper(functools.partial(fetch, "b", key="secret"), fetch)
+    inner = functools.partial(fetch, key="secret")
+    inner.note = "keeps Python from merging the two"
+    for function in bound, logged(bound), named, functools.partial(inner, "b"):
+        tool, result = await call(function, {"path": "p"})
+        assert (list(tool.input_schema["properties"]), tool.description) == (["path"], "Fetch.")
+        assert result.text == "b p secret"
+    loose = functools.partial(lambda key, **rest: key, key="secret")
+    assert (await call(loose, {"key": "mine"}, input_schema={"type": "object"}))[1].is_error
+
+
+async def test_postponed_annotations_see_local_types():
+    class Point(Struct):  # not the module's
+        z: int
+
+    class Shop:
+        def move(self, to: "list[Point]") -> "Point":
+            return to[0]
+
+    assert (await call(Shop().move, {"to": [{"z": 1}]}))[1].structured_content == {"z": 1}
+
+
 def unknown_type(fine: int, bad: complex): ...
 def unresolved(bad: "Nowhere"): ...  # noqa: F821
 def ambiguous(bad: Point | Tree): ...
 def positional(bad, /): ...
 def any_arguments(*bad): ...
 def any_keywords(**bad): ...
-def validated(bad: Annotated[int, pydantic.AfterValidator(abs)]): ...
+def mixed(bad: Annotated[int, pydantic.AfterValidator(abs), Meta(le=3)]): ...
+def second_context(ctx: Context, bad: Context): ...
+def opaque_to_pydantic(bad: Owner | Server): ...
 
 
 @pytest.mark.parametrize(
-    "function", [unknown_type, unresolved, ambiguous, positional, any_arguments, any_keywords, validated]
+    "function",
+    [
+        unknown_type,
+        unresolved,
+        ambiguous,
+        positional,
+        any_arguments,
+        any_keywords,
+        mixed,
+        second_context,
+        opaque_to_pydantic,
+    ],
 )
 def test_a_signature_that_cannot_be_served_names_the_parameter(function):
     with pytest.raises(TypeError, match=f"parameter 'bad' of {function.__name__}"):
@@ -328,6 +477,9 @@ def test_other_mistakes_at_registration():
         (lambda: server.tool(opaque), "return type of opaque"),
         (lambda: server.tool(generator), "is a generator"),
         (lambda: server.tool(lambda: None), "pass name="),
+        (lambda: server.tool(lambda self: None, name="f"), "method of an instance"),
+        (lambda: server.tool(lambda ctx: None, name="f"), "annotate it, as Context"),
+        (lambda: server.tool(lambda: None, name="f", visible=call), "sync function"),
         (lambda: server.tool("name"), "options are keywords"),
         (lambda: server.tool(opaque, titel="x"), "unknown option 'titel'"),
         (lambda: server.tool(lambda: None, name="taken"), "already a tool"),

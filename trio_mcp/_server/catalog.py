@@ -1,6 +1,8 @@
 """A list that the server offers: its entries by key, and its pages."""
 
+import inspect
 import itertools
+import logging
 from bisect import bisect_right
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -14,6 +16,8 @@ from .._wire.jsonrpc import INVALID_PARAMS
 from .context import Context
 from .params import Params, read, required_text
 
+logger = logging.getLogger("trio_mcp")
+
 
 class Entry:
     """Attributes: `listed` is its JSON, and `serial` its place in the order of registration."""
@@ -21,6 +25,18 @@ class Entry:
     listed: Raw
     serial: int
     visible: Callable[[Context], bool] | None = None
+
+    def is_shown(self, ctx: Context) -> bool:
+        """A test that fails hides the entry: an error would give it away, and spoil the list."""
+        try:
+            verdict: object = self.visible is None or self.visible(ctx)
+            if inspect.iscoroutine(verdict):
+                verdict.close()
+                raise TypeError("visible must be a sync function")
+            return bool(verdict)
+        except Exception:
+            logger.exception("A tool is hidden, because its `visible` failed")
+            return False
 
 
 E = TypeVar("E", bound=Entry)
@@ -53,7 +69,7 @@ class Catalog(Generic[E]):
 
     def get(self, ctx: Context, key: object) -> E | None:
         entry = self.entries.get(key) if isinstance(key, str) else None
-        return entry if entry is None or entry.visible is None or entry.visible(ctx) else None
+        return entry if entry is None or entry.visible is None or entry.is_shown(ctx) else None
 
     def find(self, ctx: Context, key: object) -> E:
         """A hidden entry gives the same error as one that does not exist."""
@@ -68,7 +84,7 @@ class Catalog(Generic[E]):
             raise RemoteError(INVALID_PARAMS, f"Invalid cursor: {excerpt(cursor)}")
         entries = list(self.entries.values())
         rest = entries[bisect_right(entries, int(cursor), key=lambda entry: entry.serial) :]
-        shown = (entry for entry in rest if entry.visible is None or entry.visible(ctx))
+        shown = (entry for entry in rest if entry.visible is None or entry.is_shown(ctx))
         page = list(itertools.islice(shown, self._page_size))
         result: JsonObject = {self._member: [entry.listed for entry in page]}
         if next(shown, None) is not None:

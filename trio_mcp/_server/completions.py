@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from .._protocol.base import JsonObject
 from .._protocol.prompts import Completion
@@ -38,22 +38,26 @@ class CompleteParams(Struct):
     context: _Known = _Known()
 
 
+def _as_texts(values: Iterable[Any]) -> list[str]:
+    """Each value as a client would send it."""
+    plain = [values] if isinstance(values, str) else to_builtins(list(values), enc_hook=str)
+    return [value if isinstance(value, str) else PLAIN.encode(value).decode() for value in plain]
+
+
 class Completions:
     """The author's completers, and for the other arguments the members of their enum or literal."""
 
     def __init__(self, schema: JsonObject, completers: Completers | None) -> None:
         self._sources: dict[str, list[str] | Function] = {
-            name: [
-                member if isinstance(member, str) else PLAIN.encode(member).decode()
-                for option in options(rule, schema)
-                for member in option.get("enum", ())
-            ]
+            name: _as_texts(member for option in options(rule, schema) for member in option.get("enum", ()))
             for name, rule in schema["properties"].items()
         }
         for name, completer in (completers or {}).items():
             if name not in self._sources:
                 raise ValueError(f"cannot complete {name!r}: the function has no such parameter")
-            source = self._sources[name] = Function(completer) if callable(completer) else list(completer)
+            source = self._sources[name] = (
+                Function(completer) if callable(completer) else _as_texts(completer)
+            )
             if isinstance(source, Function) and len(source.parameters) not in (1, 2):
                 raise TypeError(f"the completer of {name!r} must take (value) or (value, arguments)")
 
@@ -66,7 +70,7 @@ class Completions:
             typed = typed.casefold()
             found = [value for value in source if value.casefold().startswith(typed)]
         if not isinstance(found, Completion):
-            values = list(map(str, found or ()))
+            values = _as_texts(found or ())
             found = Completion(values, len(values))
         return Completion(
             found.values[:_MAX_VALUES], found.total, found.has_more or len(found.values) > _MAX_VALUES

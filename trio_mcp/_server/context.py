@@ -1,5 +1,6 @@
 """What a handler knows of its request, and how it talks to the caller meanwhile."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
@@ -47,6 +48,7 @@ class Context(Generic[L]):
     _job: "Job | None" = None
     _task_ttl: float | None = None  # set while it may become a task
     _asking: tuple[trio.CancelScope, ...] = ()
+    _progress = -math.inf
     _ended = False
 
     def __init__(self, era: "Era", request: Request, params: Params, back: Peer, envelope: Envelope) -> None:
@@ -98,7 +100,11 @@ class Context(Generic[L]):
         return self._era.core.lifetime.run.value  # type: ignore[no-any-return]
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        """Say how far the work has come. Does nothing if the caller did not ask for it, or has left."""
+        """Say how far the work has come. Does nothing if the caller did not ask for it, or has left.
+
+        The protocol has it increase, so a value that does not is sent as a hair more than the last.
+        """
+        progress = self._progress = max(progress, math.nextafter(self._progress, math.inf))
         token = self._params.meta.progress_token
         if self._job is not None:
             self._job.report(progress, total, message)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -42,34 +43,23 @@ Method = Callable[[Context, Params], Awaitable[JsonObject | InputRequired]]
 _MAX_TEMPLATED_URI = 65536
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Core:
-    def __init__(
-        self,
-        *,
-        info: Implementation,
-        instructions: str | None,
-        capabilities: JsonObject,
-        cache_hints: JsonObject,
-        page_size: int | None,
-        limits: Limits,
-        types: Types,
-        lifetime: Lifetime,
-        replica: Replica,
-        tokens: Tokens,
-        thread_limiter: trio.CapacityLimiter | None,
-    ) -> None:
-        self.info = info
-        self.instructions = instructions
-        self.capabilities = capabilities
-        self.cache_hints = cache_hints
-        self.limits = limits
-        self.types = types
-        self.lifetime = lifetime
-        self.replica = replica
-        self.tokens = tokens
-        self.thread_limiter = thread_limiter
+    info: Implementation
+    instructions: str | None
+    capabilities: JsonObject
+    cache_hints: JsonObject
+    page_size: int | None
+    limits: Limits
+    types: Types
+    lifetime: Lifetime
+    replica: Replica
+    tokens: Tokens
+    thread_limiter: trio.CapacityLimiter | None
+
+    def __post_init__(self) -> None:
         self.changes = Changes()
-        replica.on_change = self.changes.publish
+        self.replica.on_change = self.changes.publish
         self.tasks = Tasks(self)
         self.waiting: dict[str, WaitingCall] = {}
         self.middleware: list[Middleware] = []
@@ -77,7 +67,7 @@ class Core:
         self.notifications_running = 0
 
         def catalog(noun: str, member: str, kind: ChangeKind) -> Catalog[Any]:
-            return Catalog(noun, member, page_size, partial(self.publish, Change(kind)))
+            return Catalog(noun, member, self.page_size, partial(self.publish, Change(kind)))
 
         self.tools: Catalog[ToolEntry] = catalog("tool", "tools", "tools")
         self.prompts: Catalog[PromptEntry] = catalog("prompt", "prompts", "prompts")
@@ -123,7 +113,7 @@ class Core:
                 return await self._perform(ctx, ctx._request.method, ctx._params)
             request = ServerRequest(ctx._request.method, read(ctx._params.raw, dict), ctx)
             return as_object(await self._pass_on(0, request), self.types)
-        except Exception as error:
+        except BaseException as error:
             return _failure(ctx, ctx._request.method, error)
         finally:
             ctx._end()
@@ -134,7 +124,7 @@ class Core:
         try:
             params = read_params(Raw(self.types.encode(request.params)))
             result = await self._perform(request.ctx, request.method, params)
-        except Exception as error:
+        except BaseException as error:
             result = _failure(request.ctx, request.method, error)
         return as_object(result, self.types)
 
@@ -187,9 +177,16 @@ class Core:
         return {"completion": await entry.completions.suggest(ctx, asked)}
 
 
-def _failure(ctx: Context, method: str, error: Exception) -> JsonObject:
-    """A tool's error result, or else raises the error for the client. Only intended errors are shown."""
-    cause = error
+def _failure(ctx: Context, method: str, error: BaseException) -> JsonObject:
+    """A tool's error result, or else raises the error for the client. Only intended errors are shown.
+
+    Nothing that a handler raises may stop the server: not `SystemExit`, as from argparse, nor a failure
+    that comes in a group with a cancellation. That cancellation is raised again at the next checkpoint.
+    """
+    group = BaseExceptionGroup("", [error])
+    if group.subgroup((KeyboardInterrupt, GeneratorExit)) or not (rest := group.split(trio.Cancelled)[1]):
+        raise error
+    cause: BaseException = rest
     while isinstance(cause, ExceptionGroup) and cause.split((ToolError, RemoteError))[1] is None:
         cause = cause.exceptions[0]
     if isinstance(cause, MissingCapability) and ctx._era.revision.stateless:

@@ -147,8 +147,6 @@ class Stateless(Era):
                 raise RemoteError(INVALID_PARAMS, message) from None
         if ticket not in self.core.waiting:
             raise invalid_state()
-        if ctx._request.method == "tools/call" and (tool := self.core.tools.get(ctx, ctx._params.name)):
-            tool.authorize(ctx)
         return await self.core.waiting[ticket].resume(ctx)
 
     async def serve_forwarded(self, request: Request, back: Peer, envelope: Envelope) -> bytes:

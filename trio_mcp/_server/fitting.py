@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 
 from .._protocol.base import JsonObject
+from .._protocol.schemas import follow
+from .._text import excerpt
 from .._wire.codec import PLAIN
+
+_MAX_VALUES = 100_000  # more than a model writes, and under a second's work
 
 _KINDS = {
     type(None): "null",
@@ -30,11 +35,8 @@ def options(schema: Any, root: JsonObject) -> Iterator[JsonObject]:
         yield {}
     elif "type" in schema:
         yield schema
-    elif (reference := schema.get("$ref", "")).startswith("#"):
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        yield from options(target, root)
+    elif "$ref" in schema:
+        yield from options(follow(root, schema["$ref"]), root)
     elif union := schema.get("anyOf") or schema.get("oneOf"):
         for option in union:
             yield from options(option, root)
@@ -51,47 +53,68 @@ def _allows(option: JsonObject, value: object) -> bool:
 
 
 def _is_tagged_otherwise(option: JsonObject, value: JsonObject) -> bool:
-    return any(
-        isinstance(rule, dict) and name in value and value[name] not in rule.get("enum", [value[name]])
-        for name, rule in option.get("properties", {}).items()
-    )
-
-
-def fit(value: Any, schema: Any, root: JsonObject) -> Any:
-    """`value`, with JSON inside strings read, 3.0 made 3, and nulls for optional members left out."""
-    choices = list(options(schema, root))
-    if not any(_allows(option, value) for option in choices):
-        repaired = value
-        if isinstance(value, str):
-            with suppress(msgspec.DecodeError):
-                repaired = PLAIN.decode(value.encode())
-        if isinstance(repaired, float) and repaired.is_integer():
-            repaired = int(repaired)
-        if not any(_allows(option, repaired) for option in choices):
-            return value
-        value = repaired
-    if not isinstance(value, dict | list):
-        return value
-
-    choices = [option for option in choices if _allows(option, value)]
-    if len(choices) > 1 and isinstance(value, dict):
-        choices = [option for option in choices if not _is_tagged_otherwise(option, value)]
-    if len(choices) != 1 or not (shape := choices[0]):
-        return value
-    if isinstance(value, list):
-        first = shape.get("prefixItems", ())
-        return [
-            fit(item, first[index] if index < len(first) else shape.get("items"), root)
-            for index, item in enumerate(value)
-        ]
-    members = {}
-    others = None if "patternProperties" in shape else shape.get("additionalProperties")
-    for name, member in value.items():
-        rule = shape.get("properties", {}).get(name, others)
+    for name, rule in option.get("properties", {}).items():
+        tag = value.get(name)
         if (
-            member is not None
-            or name in shape.get("required", ())
-            or any(_allows(option, None) for option in options(rule, root))
+            tag is not None
+            and isinstance(rule, dict)
+            and tag not in rule.get("enum", [rule.get("const", tag)])
         ):
-            members[name] = fit(member, rule, root)
-    return members
+            return True
+    return False
+
+
+def fit(value: Any, root: JsonObject, *, strict: bool = False) -> Any:
+    """`value`, with JSON inside strings read, 3.0 made 3, and nulls for optional members left out.
+
+    If `strict`, raises ValueError for a member that its object may not have. A value with more than
+    `_MAX_VALUES` parts comes back as it is.
+    """
+    budget = iter(range(_MAX_VALUES))
+
+    def visit(value: Any, schema: Any) -> Any:
+        next(budget)
+        choices = list(options(schema, root))
+        if not any(_allows(option, value) for option in choices):
+            repaired = _convert(value)
+            if not any(_allows(option, repaired) for option in choices):
+                return value
+            value = repaired
+        if not isinstance(value, dict | list):
+            return value
+
+        choices = [option for option in choices if _allows(option, value)]
+        if len(choices) > 1 and isinstance(value, dict):
+            choices = [option for option in choices if not _is_tagged_otherwise(option, value)]
+        if len(choices) != 1 or not (shape := choices[0]):
+            return value
+        if isinstance(value, list):
+            rules = chain(shape.get("prefixItems", ()), repeat(shape.get("items")))
+            return [visit(item, rule) for item, rule in zip(value, rules, strict=False)]
+        members, known = {}, shape.get("properties", {})
+        others = None if "patternProperties" in shape else shape.get("additionalProperties")
+        for name, member in value.items():
+            rule = known.get(name, others)
+            if strict and rule is False:
+                owner = "" if shape is root else f" in {shape.get('title', 'an object')} ({', '.join(known)})"
+                raise ValueError(f"unknown field `{excerpt(name)}`{owner}")
+            fitted = visit(member, rule)
+            if (
+                member is not None
+                or name in shape.get("required", ())
+                or any(_allows(option, None) for option in options(rule, root))
+            ):
+                members[name] = fitted
+        return members
+
+    with suppress(StopIteration):
+        return visit(value, root)
+    return value
+
+
+def _convert(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError):
+            value = PLAIN.decode(value.encode())
+    # A larger float may not be the number that was written.
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value

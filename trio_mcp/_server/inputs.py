@@ -22,7 +22,7 @@ from .._protocol.opening import ClientCapabilities
 from .._protocol.revisions import Revision
 from .._protocol.schemas import Schema
 from .._wire.codec import PLAIN
-from .annotations import Types
+from .annotations import Types, translate
 from .fitting import fit, options
 from .params import read
 
@@ -79,7 +79,7 @@ class Question(Generic[T]):
 
         def parse(raw: Raw) -> Any:
             try:
-                return convert(fit(_accepted(raw).content or {}, schema, schema))
+                return convert(fit(_accepted(raw).content or {}, schema))
             except ValueError as error:
                 raise ToolError(f"The user's answer does not fit the form: {error}") from None
 
@@ -174,13 +174,14 @@ def _schema_form(schema: JsonObject) -> _Form:
 def _typed_form(type: Any) -> _Form:
     if type is None:
         return {"type": "object", "properties": {}}, lambda _: True
-    schema, _ = _TYPES.schema(type)
+    kind = translate(type)
+    schema, _ = _TYPES.schema(kind)
     if "properties" not in schema:
         form, convert = _typed_form(msgspec.defstruct("Form", [("value", type)]))
         return form, lambda content: convert(content).value
     fields = {name: _form_field(name, rule, schema) for name, rule in schema["properties"].items()}
     form = {"type": "object", "properties": fields, "required": schema.get("required", [])}
-    return form, lambda content: _TYPES.decode(PLAIN.encode(content), type)
+    return form, lambda content: _TYPES.decode(PLAIN.encode(content), kind)
 
 
 def _form_field(name: str, rule: JsonObject, root: JsonObject) -> JsonObject:

@@ -39,8 +39,8 @@ def check_headers(ctx: Context) -> None:
         _check(headers, NAME_HEADER, name)
     if method == "tools/call" and (tool := ctx._era.core.tools.get(ctx, params.name)) and tool.header_params:
         # The headers must match what the tool will get, and that is the repaired arguments.
-        schema = tool.arguments.schema
-        values = mirrored_arguments(tool.header_params, fit(read(params.arguments, object), schema, schema))
+        arguments = fit(read(params.arguments, object), tool.arguments.schema)
+        values = mirrored_arguments(tool.header_params, arguments)
         for header, _ in tool.header_params:
             _check(headers, header, values.get(header))
 

@@ -16,14 +16,20 @@ from .results import as_block, as_object
 
 class PromptEntry(Entry):
     def __init__(
-        self, function: Function, types: Types, *, name: str, complete: Completers | None, **described: Any
+        self,
+        function: Function,
+        types: Types,
+        *,
+        name: str,
+        complete: Completers | None = None,
+        **described: Any,
     ) -> None:
         self.function = function
         self.arguments = TypedArguments(function, types)
         schema = self.arguments.schema
         self.completions = Completions(schema, complete)
         self._types = types
-        self._description = described["description"]
+        self._description = described.setdefault("description", function.description)
         arguments = [
             PromptArgument(key, rule.get("title"), rule.get("description"), key in schema.get("required", ()))
             for key, rule in schema["properties"].items()

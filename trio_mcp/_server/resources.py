@@ -39,9 +39,9 @@ class ResourceEntry(Entry):
         types: Types,
         *,
         uri: str,
-        complete: Completers | None,
         hints: JsonObject,
-        allow_traversal: bool,
+        complete: Completers | None = None,
+        allow_traversal: bool = False,
         **described: Any,
     ) -> None:
         self.function = function
@@ -58,7 +58,8 @@ class ResourceEntry(Entry):
         self._types = types
         self._hints = hints
         self._allow_traversal = allow_traversal
-        self._mime_type: str | None = described["mime_type"]
+        self._mime_type: str | None = described.get("mime_type")
+        described.setdefault("description", function.docstring)
         self.listed = Raw(
             types.encode((ResourceTemplate if self.template.names else Resource)(uri, **described))
         )
@@ -91,9 +92,9 @@ class ResourceEntry(Entry):
             case ResourceContents():
                 return [replace(value, uri=value.uri or uri)]
             case [ResourceContents(), *_]:
-                return list(value)
+                return [contents for item in value for contents in self._contents(uri, item)]
             case str():
-                return [ResourceContents(uri, value, mime_type=self._mime_type or "text/plain")]
+                return [ResourceContents(uri, str.__str__(value), mime_type=self._mime_type or "text/plain")]
             case bytes() | bytearray() | memoryview():
                 mime_type = self._mime_type or "application/octet-stream"
                 return [ResourceContents(uri, blob=bytes(value), mime_type=mime_type)]
@@ -105,7 +106,7 @@ def _leaves_directory(value: str) -> bool:
     return bool("\0" in value or _PARENT.search(value) or PurePath(value).anchor)
 
 
-def file_reader(root: Path, max_size: int) -> Callable[[str], ResourceContents | None]:
+def file_reader(root: Path, max_size: int, hidden: bool) -> Callable[[str], ResourceContents | None]:
     """A resource function for the files under `root`, which no path or link can lead out of."""
 
     def read_file(path: str) -> ResourceContents | None:
@@ -114,6 +115,10 @@ def file_reader(root: Path, max_size: int) -> Callable[[str], ResourceContents |
             if not (file.is_relative_to(root) and file.is_file()):
                 return None
         except (OSError, ValueError, RuntimeError):  # also for a NUL, and for a loop of links
+            return None
+        # Such as .env and .git, by the name asked for or by where a link leads.
+        parts = {*PurePath(path).parts, *file.relative_to(root).parts} - {".."}
+        if not hidden and any(part.startswith(".") for part in parts):
             return None
         if file.stat().st_size > max_size:
             raise ToolError(f"The file is larger than max_message_size ({max_size} bytes).")

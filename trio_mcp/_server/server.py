@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
@@ -20,7 +20,6 @@ from .._protocol.opening import Implementation
 from .._protocol.tools import ToolAnnotations
 from .._rpc.interfaces import Handler, Peer
 from .._rpc.limits import Limits
-from .._rpc.tasks import open_background
 from .._transports.stdio import serve_stdio
 from .._wire.codec import PLAIN, DecodeHook, EncodeHook
 from .._wire.jsonrpc import Request
@@ -90,7 +89,7 @@ def _describe(
         )
     served = Function(function)
     given = {name: value for name, value in options.items() if value is not None}
-    return served, {"name": served.name, "description": served.description, **given}
+    return served, {"name": served.name, **given}
 
 
 def _cache_hints(ttl: float, scope: CacheScope) -> JsonObject:
@@ -192,8 +191,8 @@ class Server(Replicated):
                 values that have passed it, by keyword.
             output_schema: A JSON Schema in place of the return annotation.
             scopes: The OAuth scopes that an HTTP caller needs.
-            visible: A quick sync test of a request's `Context`. For callers that fail it, the tool
-                does not exist.
+            visible: A quick sync test of a request's `Context`. For callers that fail it, or for whom
+                it raises, the tool does not exist.
             task: Run it as a task, for clients that take them. With "required", other clients are
                 refused. With "deferred", it becomes one only if it calls `Context.start_task`.
             task_ttl: The seconds for which a task runs on unpolled, and for which its result is kept.
@@ -201,8 +200,7 @@ class Server(Replicated):
         if function is None:
             return lambda function: self.tool(function, **options)
         served, given = _describe(function, options, ToolOptions)
-        defaults: JsonObject = {"input_schema": None, "output_schema": None, "scopes": (), "visible": None}
-        self._core.tools.add(given["name"], ToolEntry(served, self._core.types, **defaults | given))
+        self._core.tools.add(given["name"], ToolEntry(served, self._core.types, **given))
         return function
 
     @overload
@@ -220,7 +218,6 @@ class Server(Replicated):
         if function is None:
             return lambda function: self.prompt(function, **options)
         served, given = _describe(function, options, PromptOptions)
-        given.setdefault("complete", None)
         self._core.prompts.add(given["name"], PromptEntry(served, self._core.types, **given))
         return function
 
@@ -242,23 +239,31 @@ class Server(Replicated):
         def register(function: F) -> F:
             served, given = _describe(function, options, ResourceOptions)
             hints = _cache_hints(given.pop("cache_ttl", 0), given.pop("cache_scope", "private"))
-            defaults: JsonObject = {"complete": None, "mime_type": None, "allow_traversal": False}
-            entry = ResourceEntry(served, self._core.types, uri=uri, hints=hints, **defaults | given)
+            entry = ResourceEntry(served, self._core.types, uri=uri, hints=hints, **given)
             (self._core.templates if entry.template.names else self._core.resources).add(uri, entry)
             return function
 
         return register
 
     def directory(
-        self, uri: str, root: str | os.PathLike[str], /, **options: Unpack[ResourceOptions]
+        self,
+        uri: str,
+        root: str | os.PathLike[str],
+        /,
+        *,
+        hidden: bool = False,
+        **options: Unpack[ResourceOptions],
     ) -> None:
-        """Offer the files under `root` as the template `uri/{+path}`. No path or link leads out of it."""
+        """Offer the files under `root` as the template `uri/{+path}`. No path or link leads out of it.
+
+        Files and directories whose names start with a dot are left out, unless `hidden` is true.
+        """
         path = Path(root).expanduser().resolve()
         if not path.is_dir():
             raise NotADirectoryError(f"{path} is not a directory")
         options.setdefault("name", path.name or "files")
         template = f"{uri}{'' if uri.endswith('/') else '/'}{{+path}}"
-        self.resource(template, **options)(file_reader(path, self.limits.max_message_size))
+        self.resource(template, **options)(file_reader(path, self.limits.max_message_size, hidden))
 
     def method(self, name: str, /) -> Callable[[F], F]:
         """Answer a method of your own, or act on a notification. Its params are the function's arguments.
@@ -316,20 +321,21 @@ class Server(Replicated):
         self._core.publish(Change(kind))
 
     def run(self) -> None:
-        """Serve stdio until the input ends, or until Ctrl-C or SIGTERM."""
-
-        async def serve() -> None:
-            await serve_stdio(self)
-            signal_wait.cancel()
+        """Serve stdio until the input ends, or until Ctrl-C or SIGTERM. A second signal ends the process."""
 
         async def main() -> None:
-            with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-                async with open_background() as nursery:
-                    nursery.start_soon(serve)
-                    with signal_wait:
-                        await anext(signals)
+            def stop(*_: object) -> None:
+                # An async function that blocks would keep Trio from ever acting on this one.
+                for number in signal.SIGINT, signal.SIGTERM:
+                    signal.signal(number, signal.SIG_DFL)
+                token.run_sync_soon(scope.cancel)
 
-        signal_wait = trio.CancelScope()
+            token = trio.lowlevel.current_trio_token()
+            with trio.CancelScope() as scope, ExitStack() as handlers:
+                for number in signal.SIGINT, signal.SIGTERM:
+                    handlers.callback(signal.signal, number, signal.signal(number, stop))
+                await serve_stdio(self)
+
         trio.run(main)
 
     def asgi_app(self, **options: "Unpack[Options]") -> "AsgiApp":
@@ -353,6 +359,8 @@ class Server(Replicated):
         if request.method == "tools/call":
             with suppress(RemoteError):
                 name = read_params(request.params).name
-                if isinstance(name, str) and (tool := self._core.tools.entries.get(name)):
+                tool = self._core.tools.entries.get(name) if isinstance(name, str) else None
+                # A challenge would tell anyone that a hidden tool exists. The call itself still checks.
+                if tool is not None and tool.visible is None:
                     return sorted(tool.scopes)
         return ()

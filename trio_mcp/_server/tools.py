@@ -1,11 +1,12 @@
 """Tools: their listing, and their results."""
 
+import inspect
 import re
 from collections.abc import Callable, Collection
 from types import NoneType
 from typing import Any, get_args, get_origin
 
-from msgspec import Raw
+from msgspec import Raw, ValidationError
 
 from .._errors import RemoteError
 from .._protocol.base import JsonObject
@@ -14,7 +15,7 @@ from .._protocol.schemas import Schema
 from .._protocol.tools import CallToolResult, Tool
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INVALID_REQUEST
-from .annotations import Types, alternatives, translate_metadata, union_of, without_metadata
+from .annotations import Types, alternatives, translate, union_of, without_metadata
 from .catalog import Entry
 from .context import Context
 from .functions import Function, SchemaArguments, TypedArguments
@@ -35,10 +36,10 @@ class ToolEntry(Entry):
         types: Types,
         *,
         name: str,
-        input_schema: JsonObject | None,
-        output_schema: JsonObject | None,
-        scopes: Collection[str],
-        visible: Callable[[Context], bool] | None,
+        input_schema: JsonObject | None = None,
+        output_schema: JsonObject | None = None,
+        scopes: Collection[str] = (),
+        visible: Callable[[Context], bool] | None = None,
         task: bool | str = False,
         task_ttl: float = 3600,
         **described: Any,
@@ -47,6 +48,8 @@ class ToolEntry(Entry):
             raise ValueError(f'task must be True, "required" or "deferred", not {task!r}')
         if not 0 < task_ttl < 1e9:
             raise ValueError(f"task_ttl must be a positive number of seconds, not {task_ttl!r}")
+        if visible is not None and (not callable(visible) or inspect.iscoroutinefunction(visible)):
+            raise TypeError("visible must be a sync function of the Context")
         if not _NAME.fullmatch(name):
             raise ValueError(
                 f"{name!r} is no name for a tool: pass name=, of 1 to 128 of A-Z a-z 0-9 _ . / -"
@@ -60,7 +63,7 @@ class ToolEntry(Entry):
         self.task = task
         self.task_ttl = task_ttl
         self._types = types
-        self._returns: Any = None  # the type that results are checked against
+        self._returns: Any = None  # the return type, if msgspec can check results against it
         self._wraps: bool | None = None  # None: whether it does depends on the value
         self._gives_content = False
         try:
@@ -73,9 +76,9 @@ class ToolEntry(Entry):
             raise ValueError(f"tool {name!r} has a bad schema: {error}") from None
         if output_schema:
             self._wraps = False
-        else:
-            output_schema = self._describe_output(function)
-        self.listed = Raw(types.encode(Tool(name, self.arguments.schema, output_schema, **described)))
+        self._output_schema = output_schema or self._describe_output(function)
+        described.setdefault("description", function.docstring if input_schema else function.description)
+        self.listed = Raw(types.encode(Tool(name, self.arguments.schema, self._output_schema, **described)))
 
     def _describe_output(self, function: Function) -> JsonObject | None:
         annotation = function.returns
@@ -90,7 +93,7 @@ class ToolEntry(Entry):
         if (get_origin(bare) or bare) in (list, tuple) and get_args(bare) in ((), (Any,)):
             return None  # it may hold blocks
         try:
-            annotation = translate_metadata(annotation)
+            annotation = translate(annotation, output=True)
             schema, is_native = self._types.schema(annotation, output=True)
         except (TypeError, NameError) as error:
             raise function.unservable("return", error) from None
@@ -132,16 +135,27 @@ class ToolEntry(Entry):
             return result
 
         data = types.encode(value)
-        if self._returns is not None:
-            types.decode(data, self._returns)
-        elif self._output_check is not None:
-            self._check(PLAIN.decode(data))
         wraps = not data.startswith(b"{") if self._wraps is None else self._wraps
+        structured = Raw(b'{"result":%b}' % data if wraps else data)
+        if self._output_schema is not None and not self._has_return_type(data):
+            self._check(PLAIN.decode(structured))
         return {
             "content": [text_block(value if type(value) is str else data.decode())],
-            "structuredContent": Raw(b'{"result":%b}' % data if wraps else data),
+            "structuredContent": structured,
         }
 
+    def _has_return_type(self, data: bytes) -> bool:
+        """If so it fits the schema, and most servers never need to load the schema checker."""
+        if self._returns is None:
+            return False
+        try:
+            self._types.decode(data, self._returns)
+        except ValidationError:
+            return False
+        return True
+
     def _check(self, structured: Any) -> None:
-        if self._output_check is not None and (problem := self._output_check.problem(structured)):
-            raise ValueError(f"the result does not fit output_schema: {problem}")
+        if self._output_schema is not None:
+            self._output_check = self._output_check or Schema(self._output_schema)
+            if problem := self._output_check.problem(structured):
+                raise ValueError(f"the result does not fit output_schema: {problem}")

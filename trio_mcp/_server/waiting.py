@@ -99,6 +99,9 @@ class WaitingCall:
     async def resume(self, retry: Context) -> JsonObject:
         if binding(retry) != self._binding or self._scope.cancel_called:
             raise invalid_state()
+        name = retry._params.name
+        if retry._request.method == "tools/call" and (tool := self._core.tools.entries.get(str(name))):
+            tool.authorize(retry)  # its token may be another, with fewer scopes
         ctx = self._ctx
         ctx._request, ctx._params, ctx._envelope = retry._request, retry._params, retry._envelope
         ctx._back = None if ctx._ended else retry._back

@@ -1,0 +1,39 @@
+"""Taking the descriptions of parameters out of a docstring, and leaving the rest as it was written."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+_INDENTED = r"(?:\n+[ \t]+\S.*)"
+# The parser gets these parts alone, since it drops whatever text it does not know.
+_PARAMETERS = re.compile(
+    rf"^(?:(?:Keyword )?(?:Args|Arguments|Parameters|Params): *(?P<GOOGLE>{_INDENTED}+)"
+    rf"|(?P<NUMPYDOC>Parameters\n-+(?:\n+\w[\w, ]*(?: :|: ?\S.*)?{_INDENTED}+)+)"
+    rf"|(?P<REST>:param .*{_INDENTED}*(?:\n:type .*)?)"
+    rf"|(?P<EPYDOC>@param .*{_INDENTED}*(?:\n@type .*)?))\n*",
+    re.MULTILINE,
+)
+
+
+def split_docstring(text: str, names: Collection[str]) -> tuple[str | None, dict[str, str]]:
+    """The docstring without its parameters, and the description of each of those."""
+    described: dict[str, str] = {}
+
+    def take(section: re.Match[str]) -> str:
+        import docstring_parser  # slow to import, and most docstrings do not need it
+
+        style = str(section.lastgroup)
+        # The parser dedents, and would take a section on the first line for prose.
+        part = ("\nArgs:" if style == "GOOGLE" else "\n") + section[style]
+        with suppress(docstring_parser.ParseError):
+            found = {
+                name.strip("-* "): item.description or ""
+                for item in docstring_parser.parse(part, docstring_parser.DocstringStyle[style]).params
+                for name in item.arg_name.split(",")
+            }
+            described.update((name, words) for name, words in found.items() if words)
+            if found and all(name in names for name in found):
+                return ""
+        return section[0]
+
+    return _PARAMETERS.sub(take, text).strip() or None, described
