@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from . import chart, report
-from .cases import SECTIONS
+from .cases import NEEDS, SECTIONS
 from .runner import run
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -67,7 +67,7 @@ def save(results, setting, folder):
 
 
 def main():
-    options, results, failed = parse(), {}, False
+    options, results, left_out, failed = parse(), {}, {}, False
     os.environ.pop(
         "PYTHONDONTWRITEBYTECODE", None
     )  # pip compiled the peers; a checkout compiles on first use
@@ -76,15 +76,19 @@ def main():
         if options.list:
             print(f"{section:9} {case.name:24} {case.title}")
             continue
+        if section in NEEDS and not shutil.which(NEEDS[section]):
+            left_out[section] = f"The rows for {section} are left out: {NEEDS[section]} was not on PATH."
+            continue
         seconds = options.seconds or (0.05 if options.quick else 1 if section == "headline" else 0.4)
-        result = run(case, only=options.only, rounds=rounds, seconds=seconds, warm_up=not options.quick)
+        turns = 1 if options.quick else rounds * case.turns
+        result = run(case, only=options.only, rounds=turns, seconds=seconds, warm_up=not options.quick)
         results.setdefault(section, []).append(result)
         print(report.line(result), flush=True)
         for who, failure in result.failures.items():
             print(f"{case.name}: {who} failed. {failure}", file=sys.stderr)
             failed = True
-    if results:
-        blocks = {section: report.table(it) for section, it in results.items()}
+    if results or left_out:
+        blocks = {section: report.table(it) for section, it in results.items()} | left_out
         blocks["machine"] = f"{report.machine()} Rounds: {rounds}."
         print("", *blocks.values(), sep="\n\n")
         save(results, blocks["machine"], options.output)

@@ -6,6 +6,7 @@ from functools import partial
 from trio_mcp.llm import AnthropicTools, GeminiTools, OpenAIChatTools, OpenAIResponsesTools
 
 from . import models
+from . import replicas as on_redis
 from .drivers import client, command_line, importing, launch, memory, pipes, wrk
 
 PEERS = ["mcp", "fastmcp", "typescript"]
@@ -24,6 +25,7 @@ class Case:
     targets: dict = field(default_factory=dict)
     unit: str = "calls/s"  # in any other unit, less is better
     limit: float | None = None  # a target in that unit
+    turns: int = 1  # of each contestant in a round: more tell a small difference from noise
 
 
 def each(names, driver, **options):
@@ -140,4 +142,17 @@ def features():
         yield Case(name, f"`{statement}`, after trio and msgspec", drivers, unit="ms", limit=limit)
 
 
-SECTIONS = {section.__name__: list(section()) for section in (headline, together, wide, features)}
+def replicas():
+    drivers = {who: partial(on_redis.plain_call, shared=who == "ours") for who in ("ours", "baseline")}
+    title = "Server CPU for a plain call; baseline without a backplane"
+    yield Case("backplane", title, drivers, {"baseline": 0.97}, "µs", turns=5)
+    yield Case(
+        "forward", "Latency that forwarding adds to a call", {"ours": on_redis.added_latency}, unit="ms"
+    )
+    yield Case("forward-redis", "Redis's CPU for a forwarded call", {"ours": on_redis.redis_time}, unit="µs")
+    drivers = {"ours": partial(on_redis.fan_out, subscribers=1000)}
+    yield Case("fan-out", "One change reaches 1,000 subscribers on 3 replicas", drivers, unit="ms")
+
+
+SECTIONS = {section.__name__: list(section()) for section in (headline, together, wide, features, replicas)}
+NEEDS = {"replicas": "redis-server"}  # without its program, a section is left out

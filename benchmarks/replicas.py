@@ -1,49 +1,19 @@
-"""What a backplane costs: `python -m benchmarks.replicas [--rounds N]`. Needs redis-server."""
+"""Drivers for what a backplane costs. They speak HTTP on bare sockets, to replicas on a redis-server."""
 
-import argparse
 import json
 import re
 import resource
 import socket
-import sys
 import tempfile
 import time
-from contextlib import ExitStack
-from functools import partial
 from statistics import median
 
-import trio
-
-from benchmarks.processes import Failure, Program
 from tests.peers import free_port
-from trio_mcp import Server, serve_http
 
-STATELESS, HANDSHAKE = "2026-07-28", "2025-11-25"
-META = {
-    "io.modelcontextprotocol/protocolVersion": STATELESS,
-    "io.modelcontextprotocol/clientCapabilities": {},
-}
-NEWS = "bench://news"
-SUBSCRIBERS = 1000
+from .drivers import META, STATELESS
+from .processes import PROGRAMS, Failure, Program, python
 
-
-def serve(port, backplane=None):
-    server = Server("bench", backplane=backplane)
-
-    @server.tool
-    async def echo(text: str) -> str:
-        return text
-
-    @server.tool
-    async def cpu() -> float:
-        return time.process_time()
-
-    @server.tool
-    async def announce() -> str:
-        server.resource_updated(NEWS)
-        return "announced"
-
-    trio.run(partial(serve_http, server, port=int(port)))
+ECHOED = rb'"hello".*}$'
 
 
 def post(method, params, session=None):
@@ -79,92 +49,106 @@ def exchange(sock, request, pattern):
     return expect(sock, pattern)
 
 
-def plain_call_cpu(socks):
-    """The server's CPU seconds for one call, with one in flight on each socket."""
+def start(stack, *argv):
+    port = free_port()
+    Program(stack, [each.replace("{port}", str(port)) for each in argv]).wait_for_port(port)
+    return port
+
+
+def start_redis(stack):
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    return start(
+        stack, "redis-server", "--bind", "127.0.0.1", "--port", "{port}", "--save", "", "--dir", folder
+    )
+
+
+def start_replicas(stack, count, redis):
+    backplane = [f"redis://127.0.0.1:{redis}"] if redis else []
+    argv = python("ours", str(PROGRAMS / "replica.py"), "{port}", *backplane)
+    return [start(stack, *argv) for _ in range(count)]
+
+
+def repeat(seconds, measure):
+    figures, end = [measure()], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        figures.append(measure())
+    return figures
+
+
+def timed(sock, request, pattern):
+    begun = time.perf_counter()
+    exchange(sock, request, pattern)
+    return (time.perf_counter() - begun) * 1000
+
+
+def plain_call(stack, *, shared):
+    """The server's CPU time for a call, over three processes, since no two are equally fast."""
+    ports, request = start_replicas(stack, 3, start_redis(stack) if shared else None), echo()
+    pools = [[connect(stack, port) for _ in range(32)] for port in ports]
 
     def cpu():
-        return float(exchange(socks[0], post("tools/call", {"name": "cpu"}), rb'"result":([\d.]+)}')[1])
+        ask = post("tools/call", {"name": "cpu"})
+        return sum(float(exchange(pool[0], ask, rb'"result":([\d.]+)}')[1]) for pool in pools)
 
-    request, batches, before = echo(), 50, cpu()
-    for _ in range(batches):
-        for sock in socks:
-            sock.sendall(request)
-        for sock in socks:
-            expect(sock, rb'"hello".*}$')
-    return (cpu() - before) / batches / len(socks)
+    def call_all():
+        for pool in pools:
+            for sock in pool:
+                sock.sendall(request)
+            for sock in pool:
+                expect(sock, ECHOED)
+        return sum(map(len, pools))
 
+    def sample(seconds):
+        before, calls = cpu(), sum(repeat(seconds, call_all))
+        return (cpu() - before) / calls * 1e6
 
-def latency(sock, request):
-    start = time.perf_counter()
-    exchange(sock, request, rb'"hello".*}$')
-    return time.perf_counter() - start
-
-
-def redis_cpu(sock):
-    used = exchange(sock, b"INFO cpu\r\n", rb"used_cpu_sys:([\d.]+)\r\nused_cpu_user:([\d.]+)\r\n.*\r\n\r\n")
-    return float(used[1]) + float(used[2])
+    return sample
 
 
-def fan_out(announcer, subscribers):
-    start = time.perf_counter()
-    exchange(announcer, post("tools/call", {"name": "announce"}), rb"announced.*}$")
-    for sock in subscribers:
-        expect(sock, rb"resources/updated")
-    return time.perf_counter() - start
-
-
-def report(stack, rounds):
-    def start(*argv):
-        port = free_port()
-        Program(stack, [each.format(port=port) for each in argv]).wait_for_port(port)
-        return port
-
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    redis = start("redis-server", "--bind", "127.0.0.1", "--port", "{port}", "--save", "", "--dir", folder)
-    replica = sys.executable, "-m", "benchmarks.replicas", "--serve", "{port}"
-    shared = [start(*replica, f"redis://127.0.0.1:{redis}") for _ in range(3)]
-    alone = [start(*replica) for _ in range(3)]
-
-    # In turns, and over three processes each, since neither moments nor processes are equally fast.
-    pools = [[[connect(stack, port) for _ in range(32)] for port in ports] for ports in (alone, shared)]
-    pairs = [list(map(plain_call_cpu, pair)) for _ in range(rounds) for pair in zip(*pools, strict=True)]
-    without, having = map(median, zip(*pairs, strict=True))
-    cost = median(second / first for first, second in pairs) - 1
-
-    owner, other, monitor = (connect(stack, port) for port in (*shared[:2], redis))
-    hello = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": {"name": "bench"}}
+def open_session(stack, redis):
+    """Connections to a session's owner and to another replica, and a call in that session."""
+    owner, other = (connect(stack, port) for port in start_replicas(stack, 2, redis))
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench"}}
     session = exchange(owner, post("initialize", hello, ""), rb"mcp-session-id: (\S+)\r.*}$")[1].decode()
-    request, calls, before = echo(session), 100 * rounds, redis_cpu(monitor)
-    pairs = [(latency(owner, request), latency(other, request)) for _ in range(calls)]
-    direct, forwarded = map(median, zip(*pairs, strict=True))
-    redis_time = (redis_cpu(monitor) - before) / calls
+    return owner, other, echo(session)
 
-    subscribers = [connect(stack, shared[number % 3]) for number in range(SUBSCRIBERS)]
-    listen = post("subscriptions/listen", {"notifications": {"resourceSubscriptions": [NEWS]}})
-    for sock in subscribers:
+
+def added_latency(stack):
+    owner, other, request = open_session(stack, start_redis(stack))
+    return lambda seconds: median(
+        repeat(seconds, lambda: timed(other, request, ECHOED) - timed(owner, request, ECHOED))
+    )
+
+
+def redis_time(stack):
+    redis = start_redis(stack)
+    monitor, (_, other, request) = connect(stack, redis), open_session(stack, redis)
+
+    def cpu():
+        pattern = rb"used_cpu_sys:([\d.]+)\r\nused_cpu_user:([\d.]+)\r\n.*\r\n\r\n"
+        return sum(map(float, exchange(monitor, b"INFO cpu\r\n", pattern).groups()))
+
+    def sample(seconds):
+        before, calls = cpu(), len(repeat(seconds, lambda: exchange(other, request, ECHOED)))
+        return (cpu() - before) / calls * 1e6
+
+    return sample
+
+
+def fan_out(stack, *, subscribers):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * subscribers)), hard))
+    ports = start_replicas(stack, 3, start_redis(stack))
+    announcer, *socks = (connect(stack, ports[number % 3]) for number in range(1 + subscribers))
+    listen = post("subscriptions/listen", {"notifications": {"resourceSubscriptions": ["bench://news"]}})
+    for sock in socks:
         exchange(sock, listen, rb"acknowledged")
-    reach = median(fan_out(owner, subscribers) for _ in range(rounds))
 
-    print(f"""\
-| Replicas on Redis (medians) | |
-|---|---|
-| Server CPU for a plain call, without and with a backplane | {without * 1e6:.1f} µs, {having * 1e6:.1f} µs |
-| The backplane's cost, over paired samples | {cost:+.1%} |
-| A call in a session, on its owner and forwarded | {direct * 1e3:.2f} ms, {forwarded * 1e3:.2f} ms |
-| Latency that forwarding adds | {(forwarded - direct) * 1e3:.2f} ms |
-| Redis's CPU for a forwarded call, one at a time (mean) | {redis_time * 1e6:.0f} µs |
-| One change reaches {SUBSCRIBERS:,} subscribers on 3 replicas | {reach * 1e3:.0f} ms |""")
+    def reach_all():
+        begun = time.perf_counter()
+        exchange(announcer, post("tools/call", {"name": "announce"}), rb"announced.*}$")
+        for sock in socks:
+            expect(sock, rb"resources/updated")
+        return (time.perf_counter() - begun) * 1000
 
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--serve", nargs="+", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.serve:
-        serve(*arguments.serve)
-    else:
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 4096), hard))
-        with ExitStack() as stack:
-            report(stack, arguments.rounds)
+    return lambda seconds: median(repeat(seconds, reach_all))
