@@ -28,7 +28,7 @@ def excerpt(data: bytes | str, size: int = 200) -> str:
 
 def safe_url(url: str) -> str:
     """`url` without its user, password and query, where keys are often put."""
-    return _URL.sub(lambda match: match[1] + match[3] + ("?..." if match[4] else ""), url)
+    return _URL.sub(lambda match: match[1] + match[3] + ("?..." if match[4][1:] else match[4]), url)
 
 
 def without_paths(text: str) -> str:
