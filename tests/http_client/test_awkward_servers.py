@@ -1,5 +1,8 @@
 """Servers whose habits could run a call twice, lose a change or hold a call up."""
 
+import gc
+import weakref
+
 import httpx
 import pytest
 import trio
@@ -126,3 +129,20 @@ async def test_a_large_head_may_come_in_pieces():
 
     async with scripted(on={"work": work}) as server, open_mcp_session(server.url) as session:
         assert await session.request("work") == {"a": 1}
+
+
+async def test_a_request_is_freed_without_the_garbage_collector():
+    requests = []
+
+    def auth(request):
+        requests.append(weakref.ref(request))
+        return request
+
+    async with scripted() as server, open_mcp_session(Http(server.url, auth=auth)) as session:
+        gc.disable()
+        try:
+            assert await session.request("work", {"text": "a" * 3_000_000}) == {}
+            assert requests[-1]() is None
+        finally:
+            gc.enable()
+    assert len(server.named("work")[0].params["text"]) == 3_000_000

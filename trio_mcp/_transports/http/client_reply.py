@@ -13,6 +13,7 @@ from .pool import BODY
 _PIECE_SIZE = 65536
 _REFUSAL_SIZE = 1024 * 1024
 _PATIENCE = 1.0
+_NO_STREAM = httpx.ByteStream(b"")
 _MAX_BUFFERED = 65536  # chunks that a transport may give without waiting
 
 
@@ -137,3 +138,6 @@ class Reply:
                     await anext(self._chunks)
             self._ended = True
         await self.response.aclose()
+        # httpx's stream refers back to its response, which would keep the request's body until a GC pass.
+        for response in (*self.response.history, self.response):
+            response.stream = _NO_STREAM

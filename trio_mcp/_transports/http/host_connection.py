@@ -115,7 +115,7 @@ class HttpConnection(Exchange):
         self.waiting_since = trio.current_time()
         self.deadline = self.waiting_since + timeout
 
-    async def _receive(self) -> bytes:
+    async def _receive(self, most: int | None = READ_SIZE) -> bytes:
         """The next bytes. At the end of input, this cancels the connection."""
         if self._watcher is not None and not self._read_ahead:
             await self._watcher.wait()
@@ -124,7 +124,7 @@ class HttpConnection(Exchange):
             data, self._read_ahead = self._read_ahead, b""
             return data
         try:
-            if data := bytes(await self._stream.receive_some(READ_SIZE)):
+            if data := bytes(await self._stream.receive_some(most)):
                 return data
         except BROKEN:
             pass
@@ -150,7 +150,7 @@ class HttpConnection(Exchange):
                 self._expect_input(self._host.limits.receive_timeout)
                 with self._host.uploads.receiving() as count:
                     while (body := parser.body()) is None:
-                        parser.feed(data := await self._receive())
+                        parser.feed(data := await self._receive(None))
                         count(len(data))
         except BaseException:
             parser.abandon_body()

@@ -52,12 +52,15 @@ class _Line:
             head = h11.Request(
                 method=request.method, target=request.url.raw_path, headers=request.headers.raw
             )
-            data = send(head), send(h11.Data(await request.aread())), send(h11.EndOfMessage())
+            body = await request.aread()
+            pieces = [send(head), *(self.http.send_with_data_passthrough(h11.Data(body)) or ())]
+            pieces.append(send(h11.EndOfMessage()))
         except h11.LocalProtocolError:
             # h11's message would quote the header.
             raise httpx.LocalProtocolError("a header holds characters that HTTP does not allow") from None
         try:
-            await self.stream.send_all(b"".join(data))
+            for piece in filter(None, pieces) if len(body) > READ_SIZE else [b"".join(pieces)]:
+                await self.stream.send_all(piece)
         except _BROKEN:
             # A server that refuses a large body may have said why before it closed.
             self.http.send_failed()
@@ -69,7 +72,7 @@ class _Line:
 
     async def receive(self) -> None:
         try:
-            data = await self.stream.receive_some(READ_SIZE)
+            data = await self.stream.receive_some()
         except _BROKEN as error:
             raise httpx.ReadError(_cause(error)) from error
         if not data and self.http.their_state is h11.SEND_RESPONSE:

@@ -4,6 +4,7 @@ httptools judges the syntax. It bounds no header, does not tell where a message 
 body of a request that offers an upgrade. So it is given one head, or one chunked body, at a time.
 """
 
+from io import BytesIO
 from urllib.parse import unquote
 
 import httptools
@@ -49,8 +50,8 @@ class _Head:
 class _Chunks:
     """Takes httptools' callbacks for a chunked body. Trailers have none, so they are not kept."""
 
-    def __init__(self, body: bytearray) -> None:
-        self.on_body = body.extend
+    def __init__(self, body: BytesIO) -> None:
+        self.on_body = body.write
         self.done = False
         self.parser = httptools.HttpRequestParser(self)
         self.parser.feed_data(_CHUNKED_HEAD)
@@ -78,7 +79,7 @@ class RequestParser:
         self._data = b""
         self._at = 0
         self._head: _Head | None = None
-        self._body = bytearray()
+        self._body = BytesIO()  # unlike a bytearray, it gives its bytes without a copy
         self._chunks: _Chunks | None = None
         self._missing = 0
 
@@ -105,7 +106,7 @@ class RequestParser:
             piece = self._data[self._at : self._at + self._missing]
             self._at += len(piece)
             self._missing -= len(piece)
-            self._body += piece
+            self._body.write(piece)
             if self._missing:
                 return None
         else:
@@ -113,12 +114,11 @@ class RequestParser:
             while not self._chunks.done:
                 if self._at == len(self._data):
                     return None
-                self._parse(self._chunks.parser, limit + 1 - len(self._body))
-                if len(self._body) > limit:
+                self._parse(self._chunks.parser, limit + 1 - self._body.tell())
+                if self._body.tell() > limit:
                     raise body_too_large(self._limits)
             del self._chunks.parser
-        body = bytes(self._body)
-        self._body.clear()
+        body, self._body = self._body.getvalue(), BytesIO()
         self._chunks, self.has_body = None, False
         if self._at == len(self._data):
             self._data, self._at = b"", 0
@@ -126,7 +126,8 @@ class RequestParser:
 
     def abandon_body(self) -> None:
         """Let go of what has come of it. The connection is of no more use."""
-        self._body.clear()
+        self._body.seek(0)
+        self._body.truncate()
         self.keep_alive = False
 
     @property

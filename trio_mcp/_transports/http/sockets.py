@@ -7,6 +7,7 @@ from contextlib import suppress
 import trio
 
 READ_SIZE = 65536
+_LARGEST_READ = 1024 * 1024
 BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
@@ -16,18 +17,22 @@ class Socket(trio.abc.Stream):
     Sending gives up after `stall_timeout` seconds in which the peer read nothing.
     """
 
-    __slots__ = ("_stall_timeout", "socket")
+    __slots__ = ("_read_size", "_stall_timeout", "socket")
 
     def __init__(self, sock: socket.socket, stall_timeout: float = math.inf) -> None:
         sock.setblocking(False)
         self.socket = sock
+        self._read_size = READ_SIZE
         self._stall_timeout = stall_timeout
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         while (descriptor := self.socket.fileno()) >= 0:
             try:
                 await trio.lowlevel.wait_readable(descriptor)
-                return self.socket.recv(max_bytes or READ_SIZE)
+                data = self.socket.recv(max_bytes or self._read_size)
+                # Each read costs a trip through the scheduler, so they grow with what is coming.
+                self._read_size = max(READ_SIZE, min(2 * len(data), _LARGEST_READ))
+                return data
             except BlockingIOError:
                 pass
             except OSError as error:
