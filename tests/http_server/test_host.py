@@ -223,6 +223,12 @@ async def slow(ctx: Context) -> str:
     await trio.sleep(0.3)
     return "done"
 
+@server.tool
+async def interrupt(times: int) -> str:
+    for _ in range(times):
+        signal.raise_signal(signal.SIGINT)
+    return "went on"
+
 class Status:
     def started(self, address):
         print(address.port, flush=True)
@@ -250,12 +256,27 @@ async def test_a_signal_drains_and_then_ends_the_process(number):
         stream, _ = await site.open_legacy()
         call = await site.call(tool("slow"))
         await call.message()
-        await trio.sleep(0.05)  # so that Ctrl-C finds the child waiting, as it nearly always does
         process.send_signal(number)
         assert text_of(await call.message()) == "done"
         assert await stream.messages() == []
         with trio.fail_after(8):
             assert await process.wait() == -number
+
+
+@posix_only
+@pytest.mark.parametrize("times", [1, 2])
+async def test_only_a_second_ctrl_c_interrupts_a_requests_code(times):
+    async with child() as (process, site):
+        call = await site.call(tool("slow"))
+        await call.message()
+        interrupting = await site.start(*stateless(tool("interrupt", times=times)))
+        if times == 1:
+            assert text_of(await (await interrupting.head()).json()) == "went on"
+            assert text_of(await call.message()) == "done"
+        else:
+            assert await interrupting.stream.receive_some() == b""
+        with trio.fail_after(8):
+            assert await process.wait() == (-signal.SIGINT if times == 1 else 1)  # two end as a group
 
 
 @posix_only

@@ -172,6 +172,25 @@ def _receive_sigterm(stack: ExitStack) -> AsyncIterator[int] | None:
     return None
 
 
+def _redirect_ctrl_c(stack: ExitStack) -> None:
+    """Send the first Ctrl-C to the main task: in a request's running code, it would skip the drain."""
+    previous, token = signal.getsignal(signal.SIGINT), trio.lowlevel.current_trio_token()
+    is_trios = getattr(previous, "__module__", "").startswith("trio._core")
+    if not is_trios or threading.current_thread() is not threading.main_thread():
+        return
+
+    def restore() -> None:
+        if signal.getsignal(signal.SIGINT) is redirect:
+            signal.signal(signal.SIGINT, previous)
+
+    def redirect(number: int, frame: object) -> None:
+        restore()  # so that a second one interrupts a busy loop
+        token.run_sync_soon(signal.raise_signal, number)
+
+    signal.signal(signal.SIGINT, redirect)
+    stack.callback(restore)
+
+
 async def serve_http(
     server: Service,
     *,
@@ -216,6 +235,7 @@ async def serve_http(
         connections = Host(endpoint, server.limits, ssl_context, loopback)
         address = _address(connections, host, listeners)
         signals = _receive_sigterm(stack)
+        _redirect_ctrl_c(stack)
         stop, ready, shield = trio.Event(), trio.Event(), trio.CancelScope()
 
         def started() -> None:
