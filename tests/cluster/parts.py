@@ -50,6 +50,11 @@ class Redis:
         self.process.kill()
         await self.process.wait()
 
+    async def ask(self, command):
+        async with await trio.open_tcp_stream("127.0.0.1", self.port) as stream:
+            await stream.send_all(f"AUTH {PASSWORD}\r\nSELECT 1\r\n{command}\r\nPING\r\n".encode())
+            return await read_until(stream, b"+PONG")
+
     async def monitor(self):
         """A stream of every command that Redis is sent from now on."""
         stream = await self._stack.enter_async_context(await trio.open_tcp_stream("127.0.0.1", self.port))

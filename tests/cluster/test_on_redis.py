@@ -8,9 +8,10 @@ import trio
 import trustme
 
 from tests.cluster.parts import Redis, read_until
+from tests.http_server.support import rpc, tool
 from tests.peers import free_port
-from tests.tasks.app import ERAS, HANDSHAKE, make_server, say_ann
-from tests.tasks.suite import BackplaneSuite, open_replicas
+from tests.tasks.app import ERAS, HANDSHAKE, make_server, say_ann, token
+from tests.tasks.suite import BackplaneSuite, open_replicas, until
 from trio_mcp import Http, RemoteError, open_mcp_session
 
 
@@ -33,8 +34,10 @@ async def test_plain_calls_never_touch_redis_and_tokens_never_reach_it(redis):
 
         for version in ERAS:
             async with replicas.session(Http, version) as session:
-                await session.call_tool("work", {"ask": True})
-                await session.call_tool("job", {"ask": True})
+                for name in "work", "job":
+                    await session.call_tool(name, {"ask": True}, headers={"x-api-key": "s3cret"})
+        headers = await replicas.sites[0].open_session(headers=token("ann"))
+        assert (await replicas.sites[1].post(rpc("ping"), headers, "/mcp?key=s3cret")).status == 200
         await store.get("end")
         traffic = await read_until(monitor, b":end")
         assert (b"mcp-session-id" in traffic, b"s3cret" in traffic) == (True, False)
@@ -45,6 +48,13 @@ async def test_a_message_larger_than_redis_allows_a_subscriber(redis):
     async with open_replicas(redis.url) as replicas, replicas.session(Http, HANDSHAKE) as session:
         for _ in range(2):
             assert len((await session.call_tool("echo", {"text": text})).text) == len(text)
+
+
+async def test_a_large_request_for_no_replica_is_not_left_in_redis(redis):
+    async with open_replicas(redis.url, ["shop"]) as replicas:
+        forged = token("ann") | {"mcp-session-id": f"{0:016}-{0:036}"}
+        assert (await replicas.sites[0].post(tool("echo", text="x" * 100_000), forged)).status == 404
+        assert b":data:" not in await redis.ask("KEYS *")
 
 
 async def test_a_server_starts_without_redis_and_joins_later(redis, caplog):
@@ -59,6 +69,29 @@ async def test_a_server_starts_without_redis_and_joins_later(redis, caplog):
             await anext(changes)
         assert (await session.call_tool("signed_job")).text == "Ann 42"
     assert (f"127.0.0.1:{redis.port}" in caplog.text, "hunter2" in caplog.text) == (True, False)
+
+
+async def test_a_replica_leaves_a_redis_that_is_no_longer_the_primary(redis, tmp_path, caplog):
+    async with AsyncExitStack() as stack, open_replicas(redis.url, ["shop"]) as replicas:
+        primary = await Redis(stack, tmp_path).start()
+        await redis.ask(f"REPLICAOF 127.0.0.1 {primary.port}")
+        with trio.fail_after(10):
+            await until(lambda: "read only" in caplog.text)
+        await redis.ask("REPLICAOF NO ONE")
+        await until(lambda: ") is back" in caplog.text)
+        async with replicas.session(via=[0]) as session:
+            assert (await session.call_tool("job")).text == "done for nobody"
+
+
+async def test_a_task_can_be_cancelled_on_its_replica_without_redis(redis):
+    async with (
+        open_replicas(redis.url, ["shop"], shutdown_timeout=0.1) as replicas,
+        replicas.session(via=[0]) as session,
+    ):
+        handle = await session.start_task("job", {"seconds": 99})
+        await redis.kill()
+        await session.cancel_task(handle)
+        await until(lambda: "cancelled" in replicas.events)
 
 
 async def test_a_wrong_password_is_named_and_not_shown(redis, caplog):

@@ -78,7 +78,7 @@ async def test_a_replica_is_killed_or_frozen(cluster, blow):
             with pytest.raises(RemoteError, match="replica that ran the task has stopped"):
                 await session.wait_task(running)
             status, cause = await (await in_flight.head()).refusal()
-        assert (status, "the replica that had the request" in cause) == (503, True)
+        assert (status, "the replica that had the request" in cause) == (502, True)
         assert (await site.post(rpc("ping"), headers)).status == 404
         assert (await session.wait_task(ended)).text == "done for nobody"
         assert cluster.events == [("started", process)] * 3
@@ -133,7 +133,7 @@ async def test_redis_goes_away_and_returns(cluster, fault):
                 with pytest.raises(McpError, match="Redis backplane is unavailable"):
                     await session.start_task("job")
             status, cause = await (await site.post(rpc("ping"), headers)).refusal()
-            assert (status, "Redis backplane is unavailable" in cause) == (503, True)
+            assert (status, "Redis backplane is unavailable" in cause) == (502, True)
 
         if fault == "killed":
             await cluster.redis.start()

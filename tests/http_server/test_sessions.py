@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from tests.http_server.support import Shop, builtin, initialize, rpc, text_of, tool
+from tests.tasks.app import Names, token
 from trio_mcp._transports.http.event_stream import EventStream
 from trio_mcp._transports.http.sessions import Session
 
@@ -196,6 +197,26 @@ async def test_changes_go_on_the_newest_get_stream_and_wait_for_it(serving):
         assert (await again.message())["method"] == "notifications/tools/list_changed"
 
 
+@pytest.mark.parametrize("has_listened", [False, True])
+async def test_no_change_is_lost_while_the_client_has_no_get_stream(has_listened):
+    shop = Shop()
+    async with builtin(shop.server) as site:
+        session = await site.open_session()
+        for uri in "a:busy", "a:rare":
+            await site.post(rpc("resources/subscribe", {"uri": uri}), session)
+        if has_listened:
+            old = await site.fetch("GET", "/mcp", session)
+            await old.stream.send_eof()
+            await old.is_closed()
+        for uri in ["a:busy"] * 1000 + ["a:rare"]:
+            shop.server.resource_updated(uri)
+            await trio.testing.wait_all_tasks_blocked()
+        stream = await site.fetch("GET", "/mcp", session)
+        with trio.fail_after(10):
+            while (await stream.message())["params"]["uri"] != "a:rare":
+                pass
+
+
 async def test_a_batch_is_served_on_the_revision_that_has_them(serving):
     async with serving(Shop().server) as site:
         session = await site.open_session("2025-03-26")
@@ -234,6 +255,19 @@ async def test_abandoned_sessions_make_room_but_those_in_use_do_not(serving):
         for reply in await site.post(initialize()), await site.fetch("GET", "/sse"):
             status, reason = await reply.refusal()
             assert (status, "max_sessions" in reason) == (503, True)
+
+
+async def test_the_caller_with_the_most_idle_sessions_makes_room():
+    async with builtin(Shop(max_sessions=3).server, auth=Names()) as site:
+        ann = await site.open_session(headers=token("ann"))
+        for _ in range(5):
+            await site.open_session(headers=token("bob"))
+        assert (await site.post(PING, ann)).status == 200
+
+
+async def test_a_notification_in_an_unknown_version_is_refused(serving):
+    async with serving(Shop().server) as site:
+        assert (await site.post(CANCEL, {"mcp-protocol-version": "1999"})).status == 400
 
 
 async def test_a_session_expires_but_never_while_a_call_runs(mock_clock):

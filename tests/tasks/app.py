@@ -1,6 +1,7 @@
 """The server that the tests of tasks and replicas use. As a program: `app.py PORT BACKPLANE FOLDER`."""
 
 import os
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -19,13 +20,14 @@ def say_ann(request):
 
 
 class Names:
-    """A guard for which the token is the caller's name, and a secret."""
+    """A guard for which the token is the caller's name, any "+scope", and a secret."""
 
     def document(self, request):
         return None
 
     async def authenticate(self, request):
-        return Principal(request.headers["authorization"].split()[1].partition(".")[0])
+        name, _, scope = request.headers["authorization"].split()[1].partition(".")[0].partition("+")
+        return Principal(name, scopes=frozenset(scope.split()))
 
     def authorize(self, request, principal, scopes):
         pass
@@ -55,6 +57,7 @@ def make_server(note, name="shop", **options):
     server.tool(work, name="job", task=True)
     server.tool(work, name="brief_job", task=True, task_ttl=60)
     server.tool(work, name="only_job", task="required")
+    server.tool(work, name="admin_job", task=True, scopes=["admin"])
 
     @server.tool(task="deferred")
     async def maybe_job(ctx: Context, slow: bool) -> str:
@@ -89,6 +92,18 @@ def make_server(note, name="shop", **options):
     @server.tool
     async def whoami(ctx: Context) -> str:
         return f"{ctx.principal and ctx.principal.subject} {os.getpid()}"
+
+    @server.tool
+    async def headers(ctx: Context) -> str:
+        return " ".join(name for name in sorted(ctx.headers) if re.match("x-|auth|cookie", name))
+
+    @server.tool
+    async def chatter(ctx: Context) -> str:
+        await ctx.elicit("Who?", str)
+        async with trio.open_nursery() as nursery:
+            for step in range(50):
+                nursery.start_soon(ctx.progress, step)
+            return await ctx.elicit("Who else?", str)
 
     @server.tool
     async def announce() -> None:

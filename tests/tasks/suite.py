@@ -12,7 +12,7 @@ import trio
 
 from tests.http_server.support import builtin, rpc, text_of, tool
 from tests.tasks.app import ERAS, HANDSHAKE, NEWS, STATELESS, Names, make_server, say_ann, token
-from trio_mcp import Http, RemoteError, Sse, open_mcp_session
+from trio_mcp import Http, Limits, RemoteError, Sse, open_mcp_session
 from trio_mcp._backplane.forwarding import Frame
 
 WAYS = [(Http, STATELESS), (Http, HANDSHAKE), (Sse, HANDSHAKE)]
@@ -47,11 +47,13 @@ class Replicas:
 
 
 @asynccontextmanager
-async def open_replicas(backplane, names=("shop",) * 3):
+async def open_replicas(backplane, names=("shop",) * 3, **limits):
     replicas = Replicas()
     async with AsyncExitStack() as stack:
         for name in names:
-            replicas.servers.append(make_server(replicas.events.append, name, backplane=backplane))
+            replicas.servers.append(
+                make_server(replicas.events.append, name, backplane=backplane, limits=Limits(**limits))
+            )
             replicas.sites.append(
                 await stack.enter_async_context(builtin(replicas.servers[-1], auth=Names()))
             )
@@ -66,7 +68,9 @@ class BackplaneSuite:
             assert await store.put("a", b"1", 60, replace=False) == b"1"
             assert await store.put("a", b"2", 60, replace=False) == b"1"
             assert await store.put("a", b"3", 60) == b"3"
-            assert [await store.get("a", remove=True), await store.get("a")] == [b"3", None]
+            assert await store.get("a") == b"3"
+            await store.delete("a")
+            assert await store.get("a") is None
             await store.put("b", b"1", 0.01)
             await trio.sleep(0.05)
             assert await store.get("b") is None
@@ -168,6 +172,45 @@ class BackplaneSuite:
                     with pytest.raises(RemoteError, match="unknown"):
                         await method(handle)
             assert (await ann.get_task(running)).status == "working"
+            await ann.cancel_task(running)
+
+    async def test_a_task_needs_the_scopes_of_its_tool(self, backplane):
+        async with (
+            open_replicas(backplane) as replicas,
+            replicas.session(who="ann+admin") as admin,
+            replicas.session(who="ann") as ann,
+        ):
+            running = await admin.start_task("admin_job", {"seconds": 99})
+            await admin.wait_task(ended := await admin.start_task("admin_job"))
+            for handle in running, ended:
+                for method in [ann.get_task] * 3 + [ann.cancel_task] * 3:
+                    with pytest.raises(RemoteError, match="needs the scopes: admin"):
+                        await method(handle)
+            await admin.cancel_task(running)
+
+    @pytest.mark.parametrize(("kind", "version"), WAYS)
+    async def test_a_handler_sees_the_same_headers_on_any_replica(self, backplane, kind, version):
+        sent = dict.fromkeys(["x-note", "x-api-key", "x-auth-token", "cookie"], "a")
+        async with open_replicas(backplane) as replicas, replicas.session(kind, version) as session:
+            assert {(await session.call_tool("headers", headers=sent)).text for _ in range(3)} == {"x-note"}
+
+    async def test_progress_that_is_on_its_way_when_a_question_ends_the_request(self, backplane):
+        async with open_replicas(backplane) as replicas, replicas.session() as session:
+            assert (await session.call_tool("chatter", timeout=10)).text == "Ann"
+
+    async def test_a_replica_that_stops_gives_its_tasks_time_and_its_sessions_up(self, backplane):
+        async with (
+            open_replicas(backplane, shutdown_timeout=2) as replicas,
+            replicas.session(via=[1]) as other,
+        ):
+            session = await replicas.sites[0].open_session(headers=token("ann"))
+            async with replicas.session(via=[0]) as owner:
+                long, short = [await owner.start_task("job", {"seconds": each}) for each in (99, 0.5)]
+            replicas.sites[0].stop()
+            assert (await other.wait_task(short)).text == "done for nobody"
+            assert (await replicas.sites[1].post(rpc("ping"), session)).status == 404
+            with trio.fail_after(7), pytest.raises(RemoteError, match="has stopped"):  # before its lease ends
+                await other.wait_task(long)
 
     async def test_a_waiting_tool_answers_only_to_its_principal(self, backplane):
         async with open_replicas(backplane) as replicas:

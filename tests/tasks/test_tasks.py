@@ -127,14 +127,35 @@ async def test_a_task_that_nobody_polls_expires_and_so_does_a_result(events, aut
     async with open_mcp_session(make_server(events.append, limits=Limits(max_tasks=2))) as session:
         handles = [await session.start_task("brief_job", {"seconds": seconds}) for seconds in (0, 100)]
         await trio.sleep(59)
-        assert (await session.get_task(handles[0])).status == "completed"
         with pytest.raises(RemoteError, match=r"max_tasks \(2\)"):
             await session.start_task("job")
+        assert (await session.get_task(handles[0])).status == "completed"
         await trio.sleep(2)
         assert events == ["started", "started", "cancelled"]
         for handle in handles:
             with pytest.raises(RemoteError, match="has expired"):
                 await session.get_task(handle)
+        assert not (await session.call_tool("job")).is_error
+
+
+async def test_results_that_were_collected_make_room_and_others_do_not(autojump_clock):
+    async with open_mcp_session(make_server(print, limits=Limits(max_tasks=3))) as session:
+        uncollected = await session.start_task("job")
+        for _ in range(5):
+            await session.cancel_task(await session.start_task("job", {"seconds": 100}))
+            await trio.sleep(1)
+            await session.wait_task(latest := await session.start_task("job"))
+        for handle in uncollected, latest:
+            assert (await session.wait_task(handle)).text == "done for nobody"
+
+
+async def test_a_large_result_counts_as_many_tasks(autojump_clock):
+    async with open_mcp_session(make_server(print, limits=Limits(max_tasks=5))) as session:
+        handle = await session.start_task("echo_job", {"text": "x" * 1_000_000})
+        await trio.sleep(1)
+        with pytest.raises(RemoteError, match="max_tasks"):
+            await session.start_task("job")
+        await session.wait_task(handle)
         assert not (await session.call_tool("job")).is_error
 
 
@@ -189,6 +210,13 @@ async def test_silence_times_out_and_cancels_in_bounded_time(autojump_clock):
         with pytest.raises(RequestTimeout):
             await job.result()
         assert (trio.current_time(), len(script.sent("tasks/cancel"))) == (7 + 30 + 2, 1)
+
+
+async def test_an_absurd_interval_is_cut_to_an_hour(autojump_clock):
+    async with scripted() as (session, script):
+        script.answers["tools/call"] = task(resultType="task", pollIntervalMs=2**62)
+        script.answers["tasks/get"] = task("completed", result=text("ok"))
+        assert ((await session.call_tool("a")).text, trio.current_time()) == ("ok", 3600)
 
 
 async def test_only_a_tool_may_answer_with_a_task(autojump_clock):

@@ -7,9 +7,11 @@ so that neither waits long for a call that the other has lost.
 
 import logging
 import os
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -31,7 +33,7 @@ PATIENCE = 10.0
 # Redis drops a subscriber that falls behind, so larger data waits in the store.
 _MAX_INLINE = 32 * 1024
 _WINDOW = 4
-_CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
+_CREDENTIAL = re.compile(r"(?!mcp-|idempotency-key).*(authorization|cookie|key|token|secret|password|jwt)")
 
 Emit = Callable[[bytes], Awaitable[None]]
 
@@ -59,13 +61,18 @@ class Desk(NamedTuple):
     answer: Callable[[bytes, Emit], Awaitable[bytes]]
 
 
-def without_credentials(
-    headers: Mapping[str, str], principal: Principal | None
-) -> tuple[dict[str, str], Principal | None]:
-    """What the owner learns of the caller: who it was found to be, but not the means to pass for it."""
-    if principal is not None:
-        principal = msgspec.structs.replace(principal, claims=dict(principal.claims))
-    return {name: value for name, value in headers.items() if name not in _CREDENTIALS}, principal
+@lru_cache(256)
+def _is_credential(name: str) -> bool:
+    return _CREDENTIAL.match(name) is not None
+
+
+def without_credentials(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if not _is_credential(name)}
+
+
+def portable(principal: Principal | None) -> Principal | None:
+    """Claims may be any mapping, but only a dict can be encoded."""
+    return principal and msgspec.structs.replace(principal, claims=dict(principal.claims))
 
 
 class _Call:
@@ -76,18 +83,18 @@ class _Call:
         self.peer = peer
         self.heard = trio.current_time()
         self.answering = trio.CancelScope()
-        self.window = trio.Semaphore(_WINDOW)
+        self.unacknowledged = 0
         self.frames: deque[Frame] = deque()
-        self.arrived = trio.lowlevel.ParkingLot()
+        self.changed = trio.lowlevel.ParkingLot()
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "ack":
-            self.window.release()
-            return
+            self.unacknowledged -= 1
+        else:
+            self.frames.append(frame)
         if frame.kind == "fail":
             self.answering.cancel()
-        self.frames.append(frame)
-        self.arrived.unpark()
+        self.changed.unpark()
 
     def fail(self, cause: str) -> None:
         self.take(Frame(FORMAT, "fail", self.peer, data=cause.encode()))
@@ -132,7 +139,7 @@ class Forwarding:
                 raise Gone
             while True:
                 while not call.frames:
-                    await call.arrived.park()
+                    await call.changed.park()
                 frame = call.frames.popleft()
                 data = await self._load(frame)
                 if frame.kind == "end":
@@ -144,7 +151,7 @@ class Forwarding:
         except Gone:
             raise
         except BaseException:
-            self.nursery.start_soon(self._try_to_send, call, "fail")
+            self._give_up(call, "")
             raise
         finally:
             del self._calls[call.id]
@@ -153,7 +160,7 @@ class Forwarding:
         if frame.format != FORMAT and frame.kind != "fail":
             if frame.kind == "open":
                 cause = f"a replica that speaks format {frame.format} cannot reach one that speaks {FORMAT}"
-                self._refuse(frame, cause)
+                self._give_up(_Call(frame.call, frame.sender), cause)
         elif frame.kind == "beat":
             now = trio.current_time()
             for id in frame.data.decode().split():
@@ -163,20 +170,35 @@ class Forwarding:
             if frame.call in self._calls:
                 self._calls[frame.call].take(frame)
         elif self.answering >= self._max_requests:
-            self._refuse(frame, f"more than max_requests ({self._max_requests}) are in flight on a replica")
+            cause = f"more than max_requests ({self._max_requests}) are in flight on a replica"
+            self._give_up(_Call(frame.call, frame.sender), cause)
         else:
             self.answering += 1
             self._calls[frame.call] = call = _Call(frame.call, frame.sender)
             self.nursery.start_soon(self._answer, call, frame)
 
-    def _refuse(self, frame: Frame, cause: str) -> None:
-        self.nursery.start_soon(self._try_to_send, _Call(frame.call, frame.sender), "fail", cause.encode())
+    def _give_up(self, call: _Call, cause: str) -> None:
+        async def say_so() -> None:
+            with suppress(BackplaneError):
+                await self._send(call, "fail", cause.encode())
+
+        call.answering.cancel()
+        self.nursery.start_soon(say_so)
 
     async def _answer(self, call: _Call, frame: Frame) -> None:
         async def emit(part: bytes) -> None:
-            await call.window.acquire()
-            with trio.CancelScope(shield=True):  # or its place in the window could be lost
-                await self._try_to_send(call, "part", part)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            while call.id in self._calls and call.unacknowledged >= _WINDOW:
+                await call.changed.park()
+            if call.id not in self._calls:
+                return
+            call.unacknowledged += 1
+            try:
+                with trio.CancelScope(shield=True):  # or its place in the window could be lost
+                    if not await self._send(call, "part", part):
+                        call.answering.cancel()
+            except BackplaneError as error:
+                self._give_up(call, error.message)
 
         try:
             with call.answering:
@@ -187,13 +209,14 @@ class Forwarding:
                 else:
                     await self._send(call, "end", await desk.answer(request, emit))
         except BackplaneError as error:
-            self._refuse(frame, error.message)
+            self._give_up(call, error.message)
         except Exception:
             logger.exception("Failed to answer a forwarded request")
-            self._refuse(frame, "Internal error")
+            self._give_up(call, "Internal error")
         finally:
             self.answering -= 1
             self._calls.pop(call.id, None)
+            call.changed.unpark_all()  # a tool that waits for an answer outlives the call
 
     def beat(self) -> None:
         by_peer: dict[str, list[_Call]] = {}
@@ -218,20 +241,18 @@ class Forwarding:
             call.fail(cause)
 
     async def _send(self, call: _Call, kind: str, data: bytes = b"") -> bool:
-        if stored := len(data) > _MAX_INLINE:
-            key = f"data:{os.urandom(16).hex()}"
-            await self._replica.put(key, data, 6 * PATIENCE)
-            data = key.encode()
-        return await self._replica.send(call.peer, kind, call.id, data, stored)
-
-    async def _try_to_send(self, call: _Call, kind: str, data: bytes = b"") -> None:
-        with suppress(BackplaneError):
-            if await self._send(call, kind, data):
-                return
-        call.answering.cancel()
+        if len(data) <= _MAX_INLINE:
+            return await self._replica.send(call.peer, kind, call.id, data)
+        key = f"data:{os.urandom(16).hex()}"
+        await self._replica.put(key, data, 6 * PATIENCE)
+        if not (is_heard := await self._replica.send(call.peer, kind, call.id, key.encode(), stored=True)):
+            await self._replica.delete(key)  # or requests with made-up ids could fill the store
+        return is_heard
 
     async def _load(self, frame: Frame) -> bytes:
-        data = await self._replica.get(frame.data.decode(), remove=True) if frame.stored else frame.data
-        if data is None:
+        if not frame.stored:
+            return frame.data
+        if (data := await self._replica.get(key := frame.data.decode())) is None:
             raise BackplaneError("the backplane lost a part of the exchange before it was read")
+        await self._replica.delete(key)
         return data

@@ -1,6 +1,6 @@
 """The backplane of one process."""
 
-import heapq
+import math
 from collections.abc import Sequence
 
 import trio
@@ -14,7 +14,7 @@ class MemoryBackplane(Backplane):
     def __init__(self) -> None:
         self._listeners: dict[Receive, Sequence[str]] = {}
         self._values: dict[str, tuple[float, bytes]] = {}
-        self._expiries: list[tuple[float, str]] = []  # a heap, which a renewal does not add to
+        self._sweep_at = 0
 
     def __repr__(self) -> str:
         return "memory"
@@ -40,19 +40,18 @@ class MemoryBackplane(Backplane):
         standing = await self.get(key)
         if standing is not None and not replace:
             return standing
-        expiry = trio.current_time() + seconds
-        if standing is None:
-            heapq.heappush(self._expiries, (expiry, key))
-        self._values[key] = expiry, value
+        now = trio.current_time()
+        if len(self._values) >= self._sweep_at:
+            self._values = {name: entry for name, entry in self._values.items() if entry[0] > now}
+            self._sweep_at = 2 * len(self._values) + 64
+        self._values[key] = now + seconds, value
         return value
 
-    async def get(self, key: str, *, remove: bool = False) -> bytes | None:
+    async def get(self, key: str) -> bytes | None:
         await trio.lowlevel.checkpoint()
-        now = trio.current_time()
-        while self._expiries and self._expiries[0][0] <= now:
-            due = heapq.heappop(self._expiries)[1]
-            if due in self._values and self._values[due][0] > now:
-                heapq.heappush(self._expiries, (self._values[due][0], due))
-            else:
-                self._values.pop(due, None)
-        return (self._values.pop if remove else self._values.get)(key, (0, None))[1]
+        expiry, value = self._values.get(key, (-math.inf, None))
+        return value if expiry > trio.current_time() else None
+
+    async def delete(self, key: str) -> None:
+        await trio.lowlevel.checkpoint()
+        self._values.pop(key, None)

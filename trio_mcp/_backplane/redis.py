@@ -20,6 +20,7 @@ from .base import Backplane, BackplaneError, Receive
 try:
     from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
     from coredis.connection import TCPConnection, TCPLocation
+    from coredis.exceptions import ReadOnlyError
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("a Redis backplane needs: pip install 'trio-mcp[redis]'") from error
 
@@ -67,7 +68,7 @@ class RedisBackplane(Backplane):
                     nursery.start_soon(self._read, subscriber, receive, subscribed)
                     subscriber.send_command(b"SUBSCRIBE", *map(self._channel, channels))
                     await subscribed.wait()
-                self._commands = commands
+                self._commands, self._connected = commands, nursery.cancel_scope
                 task_status.started()
                 while True:
                     await trio.sleep(_PING_INTERVAL)
@@ -133,6 +134,9 @@ class RedisBackplane(Backplane):
         try:
             return await self._commands.create_request(name, *args)
         except Exception as error:
+            if isinstance(error, ReadOnlyError):  # after a failover, the name may lead to the new primary
+                self._trouble = self._explain(error)
+                self._connected.cancel()
             raise BackplaneError(self._explain(error)) from None
 
     async def publish(self, channel: str, message: bytes) -> bool:
@@ -145,5 +149,8 @@ class RedisBackplane(Backplane):
                 return standing
         return value
 
-    async def get(self, key: str, *, remove: bool = False) -> bytes | None:
-        return await self._command(b"GETDEL" if remove else b"GET", key)  # type: ignore[no-any-return]
+    async def get(self, key: str) -> bytes | None:
+        return await self._command(b"GET", key)  # type: ignore[no-any-return]
+
+    async def delete(self, key: str) -> None:
+        await self._command(b"DEL", key)

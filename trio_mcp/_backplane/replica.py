@@ -31,6 +31,7 @@ _MAX_UNTOLD = 10_000
 class Replica:
     """Attributes:
     shared: There may be others. If not, it runs no task and sends no message.
+    tasks: How many run here.
     on_change: Takes another replica's change, or None when any change may have been missed.
     """
 
@@ -43,6 +44,7 @@ class Replica:
             backplane = RedisBackplane(backplane)
         self.shared = backplane is not None
         self.id = ""
+        self.tasks = 0
         self.forwarding = Forwarding(self, limits.max_requests)
         self._backplane = backplane or MemoryBackplane()
         self._prefix = f"trio-mcp:{quote(name, safe='')}:"
@@ -71,8 +73,11 @@ class Replica:
     async def put(self, key: str, value: bytes, seconds: float, *, replace: bool = True) -> bytes:
         return await self._backplane.put(self._prefix + key, value, seconds, replace=replace)
 
-    async def get(self, key: str, *, remove: bool = False) -> bytes | None:
-        return await self._backplane.get(self._prefix + key, remove=remove)
+    async def get(self, key: str) -> bytes | None:
+        return await self._backplane.get(self._prefix + key)
+
+    async def delete(self, key: str) -> None:
+        await self._backplane.delete(self._prefix + key)
 
     async def send(self, to: str, kind: str, call: str = "", data: bytes = b"", stored: bool = False) -> bool:
         frame = Frame(FORMAT, kind, self.id, call, data, stored)
@@ -111,6 +116,7 @@ class Replica:
             yield
             with trio.move_on_after(1), suppress(BackplaneError):
                 await self._tell_now()  # even nothing, so as to wait for what is on its way
+                await self.delete(f"alive:{self.id}")  # so that its tasks are known at once to have failed
 
     async def _stay_connected(self, tried: trio.Event) -> None:
         failures = 0

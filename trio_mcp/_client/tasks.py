@@ -29,8 +29,8 @@ logger = logging.getLogger("trio_mcp")
 
 HANDLE_VERSION = 1
 _CANCEL_TIMEOUT = 2.0
-_POLL_INTERVAL = 1.0  # if the server names none
-_SHORTEST_INTERVAL = 0.01
+_POLL_MS = 1000  # if the server names no interval
+_SHORTEST_POLL_MS, _LONGEST_POLL_MS = 10, 3_600_000
 _ENDED = ("completed", "failed", "cancelled")
 
 
@@ -89,11 +89,9 @@ class Follower:
             if task is not None and task.status not in _ENDED:
                 await self._show(task)
                 if not await self._answer(task):
-                    interval = (
-                        _POLL_INTERVAL if task.poll_interval_ms is None else task.poll_interval_ms / 1000
-                    )
+                    ms = _POLL_MS if task.poll_interval_ms is None else task.poll_interval_ms
                     with self._call.paused():
-                        await trio.sleep(max(interval, _SHORTEST_INTERVAL))
+                        await trio.sleep(min(max(ms, _SHORTEST_POLL_MS), _LONGEST_POLL_MS) / 1000)
             task = read(await self._request(self._call, "tasks/get"), Task, "result of tasks/get")
             if task.status in _ENDED:
                 self._ended = True

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Raw
 
-from .._backplane.forwarding import Emit, without_credentials
+from .._backplane.forwarding import Emit, portable, without_credentials
 from .._errors import RemoteError, TransportError
 from .._protocol.base import JsonObject
 from .._rpc.inbound import encode_response
@@ -23,7 +23,7 @@ async def forward(ctx: Context, id: str) -> JsonObject:
         notification = PLAIN.decode(part, Notification)
         await ctx.notify(notification.method, notification.params)
 
-    envelope = Envelope(*without_credentials(ctx.headers, ctx.principal), ctx._envelope.mirrored)
+    envelope = Envelope(without_credentials(ctx.headers), portable(ctx.principal), ctx._envelope.mirrored)
     request = PLAIN.encode((ctx._request, envelope))
     response = await ctx._era.core.replica.forwarding.forward(KIND, id, request, pass_on)
     return PLAIN.decode(PLAIN.decode(response, Response).unwrap(), JsonObject)

@@ -6,6 +6,7 @@ written once, and nobody is told of an end before it is there. All else is asked
 
 import itertools
 import logging
+from collections import OrderedDict
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -26,7 +27,7 @@ from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, ErrorObject
 from .context import Context
 from .forwarded import forward
 from .params import Params, read, required_text
-from .waiting import WaitingCall, input_requests
+from .waiting import input_requests
 
 if TYPE_CHECKING:
     from .core import Core
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("trio_mcp")
 
 NEEDED: JsonObject = {"extensions": {TASKS: {}}}
+
+# In memory, a result takes one more of `max_tasks` for each so many bytes.
+_PLACE_SIZE = 100_000
 
 _Identity = tuple[str | None, str | None, str] | None
 
@@ -68,8 +72,16 @@ class _Versioned(Struct):
     format: int
 
 
+def _authorize(ctx: Context, task: "Job | _Record") -> None:
+    if task.caller != _identity(ctx):
+        raise _unknown()
+    if tool := ctx._era.core.tools.entries.get(task.tool):
+        tool.authorize(ctx)
+
+
 class _Record(_Versioned):
     caller: _Identity
+    tool: str
     ttl: float
     task: JsonObject
 
@@ -77,10 +89,12 @@ class _Record(_Versioned):
 class Job:
     """A task that runs here. `life` ends `ttl` after it was last asked about."""
 
-    def __init__(self, id: str, call: WaitingCall, caller: _Identity, ttl: float) -> None:
-        self.id = id
-        self.call = call
-        self.caller = caller
+    def __init__(self, ctx: Context, ttl: float) -> None:
+        assert ctx._waiting is not None
+        self.id = ctx._era.core.replica.new_id()
+        self.call = ctx._waiting
+        self.caller = _identity(ctx)
+        self.tool = str(ctx._params.name)
         self.ttl = ttl
         self.life = trio.CancelScope()
         self._created = self._updated = _now()
@@ -109,7 +123,39 @@ class Job:
             # Short work is collected promptly, and long work is polled seldom.
             "pollIntervalMs": int(min(max(0.05, (now - self.prompted) / 4), 5, self.ttl / 4) * 1000),
         }
-        return _Record(FORMAT, self.caller, self.ttl, task | self._progress | (end or {}))
+        return _Record(FORMAT, self.caller, self.tool, self.ttl, task | self._progress | (end or {}))
+
+
+class _Kept:
+    """The results in this process's memory. Those that were collected stay only while there is room."""
+
+    def __init__(self) -> None:
+        self.places = 0
+        self._results: dict[str, tuple[int, trio.CancelScope]] = {}
+        self._collected: OrderedDict[str, None] = OrderedDict()
+
+    def add(self, id: str, size: int, ttl: float) -> trio.CancelScope:
+        """Returns a scope that is cancelled when the result should go."""
+        places, life = self._results[id] = 1 + size // _PLACE_SIZE, trio.move_on_after(ttl)
+        self.places += places
+        return life
+
+    def collect(self, id: str) -> None:
+        if id in self._results:
+            self._collected[id] = None
+
+    def shrink(self, room: int) -> bool:
+        """Whether they could be made to take less than `room`."""
+        while self.places >= room and self._collected:
+            self.discard(next(iter(self._collected)))
+        return self.places < room
+
+    def discard(self, id: str) -> None:
+        if id in self._results:
+            places, life = self._results.pop(id)
+            self._collected.pop(id, None)
+            self.places -= places
+            life.cancel()
 
 
 class Tasks:
@@ -117,15 +163,14 @@ class Tasks:
         self._core = core
         self._replica = core.replica
         self._jobs: dict[str, Job] = {}
-        self._results_kept = 0
+        self._kept = _Kept()
 
     async def start(self, ctx: Context, ttl: float) -> None:
         """Answer the request that attends `ctx` with a task, which the handler then goes on as."""
-        call, limit = ctx._waiting, self._core.limits.max_tasks
-        assert call is not None
-        if len(self._jobs) + self._results_kept >= limit:
-            raise RemoteError(LIMIT_REACHED, f"more than max_tasks ({limit}) run, or have results kept")
-        job = Job(self._replica.new_id(), call, _identity(ctx), ttl)
+        limit = self._core.limits.max_tasks
+        if not self._kept.shrink(limit - len(self._jobs)):
+            raise RemoteError(LIMIT_REACHED, f"more than max_tasks ({limit}) run, or wait to be collected")
+        job = Job(ctx, ttl)
         self._jobs[job.id] = job
         try:
             task = await self._save(job.renew())
@@ -133,30 +178,38 @@ class Tasks:
             del self._jobs[job.id]
             raise
         ctx._job = job
-        call.detach({"resultType": "task", **task})
+        job.call.detach({"resultType": "task", **task})
+        self._replica.tasks += 1
         self._core.lifetime.run.nursery.start_soon(self._see_through, job)
 
     async def _see_through(self, job: Job) -> None:
         try:
             with job.life:
-                data = self._encode_end(job, await job.call.wait_outcome())
+                outcome = await job.call.wait_outcome()
+                data = self._encode_end(job, outcome)
                 for failures in itertools.count(1):
                     with suppress(BackplaneError):
                         await self._replica.put(f"outcome:{job.id}", data, job.ttl, replace=False)
                         break
                     await trio.sleep(backoff(failures, longest=1))
                 if not self._replica.shared:
-                    self._results_kept += 1
-                    self._core.lifetime.run.nursery.start_soon(self._count_until_expiry, job.ttl)
+                    life = self._kept.add(job.id, len(data), job.ttl)
+                    self._core.lifetime.run.nursery.start_soon(self._keep, job.id, life)
+                    if outcome is None:  # whoever cancelled it need not ask again
+                        self._kept.collect(job.id)
         finally:
             job.call.cancel()
             del self._jobs[job.id]
+            self._replica.tasks -= 1
 
-    async def _count_until_expiry(self, ttl: float) -> None:
+    async def _keep(self, id: str, life: trio.CancelScope) -> None:
         try:
-            await trio.sleep(ttl)
+            with life:
+                await trio.sleep_forever()
+            for kind in "outcome", "task":
+                await self._replica.delete(f"{kind}:{id}")
         finally:
-            self._results_kept -= 1
+            self._kept.discard(id)
 
     def _encode_end(self, job: Job, outcome: JsonObject | Exception | None) -> bytes:
         try:
@@ -181,17 +234,20 @@ class Tasks:
         require_tasks(ctx)
         id, method = required_text(params.task_id, "taskId"), ctx._request.method
         job = self._jobs.get(id)  # first, since it is forgotten once its outcome is stored
-        if len(id) > 100 or (job is not None and job.caller != _identity(ctx)):
+        if len(id) > 100:
             raise _unknown()
+        if job is not None:
+            _authorize(ctx, job)
+            if method == "tasks/cancel":
+                job.call.cancel()
+                return {}
         if record := _read_record(ctx, await self._replica.get(f"outcome:{id}")):
             if job is not None:
                 job.call.cancel()  # if it still runs, the others have given this replica up
+            self._kept.collect(id)
             return record.task if method == "tasks/get" else {}
         if job is None:
             return await self._ask_owner(ctx, id)
-        if method == "tasks/cancel":
-            job.call.cancel()
-            return {}
         task = await self._save(job.renew())
         if method == "tasks/update":
             job.call.take(read(params.input_responses, dict[str, Raw], "inputResponses"))
@@ -232,6 +288,5 @@ def _read_record(ctx: Context, data: bytes | None) -> _Record | None:
             INTERNAL_ERROR, f"the task is stored in format {found}; this replica reads {FORMAT}"
         )
     record = PLAIN.decode(data, _Record)
-    if record.caller != _identity(ctx):
-        raise _unknown()
+    _authorize(ctx, record)
     return record

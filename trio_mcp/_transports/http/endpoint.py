@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 
 import trio
 
-from ..._backplane.forwarding import Desk
+from ..._backplane.forwarding import Desk, without_credentials
 from ..._protocol.headers import SESSION_HEADER, VERSION_HEADER
 from ..._protocol.names import META_VERSION
 from ..._protocol.revisions import REVISIONS, WITHOUT_VERSION_HEADER, Revision
@@ -136,11 +136,14 @@ class Endpoint:
                 self._stop()
 
     async def drain(self) -> None:
-        """Refuse new requests, end the subscriptions and sessions, and wait for the calls in flight."""
+        """Refuse new requests, end the subscriptions and sessions, and wait for the calls in flight.
+
+        Tasks are waited for only where other replicas could hand out their results.
+        """
         self._stop()
         replica = self._sessions.replica
         # An event would tax every call, to serve the last.
-        while self._sessions.in_flight or (replica and replica.forwarding.answering):  # noqa: ASYNC110
+        while self._sessions.in_flight or (replica and (replica.forwarding.answering or replica.tasks)):  # noqa: ASYNC110
             await trio.sleep(0.01)
 
     def _stop(self) -> None:
@@ -170,6 +173,9 @@ class Endpoint:
                 await exchange.respond(200, JSON, self._find_document(request))
                 return
             principal = None if self._guard is None else await self._authenticate(self._guard, request)
+            if self._sessions.replica is not None:
+                # Whether or not it is forwarded, so that a handler sees the same on any replica.
+                request.headers = without_credentials(request.headers)
             await self._serve(exchange, principal)
         except Refusal as refusal:
             await exchange.refuse(refusal)
@@ -246,6 +252,7 @@ class Endpoint:
 
         if isinstance(body, Request | Notification) and self._is_stateless(body, headers):
             if isinstance(body, Notification):
+                self._read_version(headers)
                 await self._sessionless.notify(body, envelope)
                 await exchange.respond(202)
                 return

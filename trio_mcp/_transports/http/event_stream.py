@@ -71,14 +71,20 @@ class EventStream:
     def size(self) -> int:
         return self._queue_size + self._history_size
 
-    async def put(self, data: bytes) -> bool:
-        """Queue a message. False if it was dropped, because nobody will read it."""
-        while self.reader is not None and self._queue_size > self._max_queued and not self.ended:
+    async def put(self, data: bytes, *, patient: bool = False) -> bool:
+        """Queue a message. False if it was dropped, because nobody reads. `patient` waits for a reader."""
+        while not self.ended:
+            if self.reader is not None:
+                has_room = self._queue_size <= self._max_queued
+            else:
+                has_room = self.is_resumable and self._queue_size < self._keep
+            if has_room:
+                self.add(data)
+                return True
+            if self.reader is None and not patient:
+                break
             await self._changed.park()
-        if self.ended or (self.reader is None and not (self.is_resumable and self._queue_size < self._keep)):
-            return False
-        self.add(data)
-        return True
+        return False
 
     def add(self, data: bytes, type: str = "message", retry: int | None = None) -> None:
         """Queue an event whatever the room: the first or the last."""

@@ -2,16 +2,17 @@
 
 import secrets
 from collections import OrderedDict
-from contextlib import suppress
 
 import trio
 
 from ..._backplane.replica import Replicated
 from ..._errors import ConnectionLost, TransportError
+from ..._protocol.names import CHANGE_METHODS
+from ..._rpc.crowd import Crowd
 from ..._rpc.inbound import encode_response
 from ..._rpc.interfaces import BARE, Envelope, Principal, Service
 from ..._rpc.multiplexer import Multiplexer
-from ..._wire.jsonrpc import Notification, RequestId, Response
+from ..._wire.jsonrpc import Notification, RequestId, Response, encode_message
 from .event_stream import EventStream
 from .exchange import Exchange, Refusal, over_limit
 
@@ -51,7 +52,9 @@ class Sessions:
 
     def __init__(self, service: Service, nursery: trio.Nursery) -> None:
         self.service = service
-        self.replica = service._replica if isinstance(service, Replicated) else None
+        self.replica = (
+            service._replica if isinstance(service, Replicated) and service._replica.shared else None
+        )
         self.limits = service.limits
         self.nursery = nursery
         self.in_flight = 0
@@ -60,19 +63,20 @@ class Sessions:
         self.unsent = _Shelf(self.limits.max_message_size)
         self._by_id: dict[str, Session] = {}
         self._idle_since: OrderedDict[Session, float] = OrderedDict()
+        self._idle: Crowd[Session] = Crowd()
 
     def add(self, session: "Session", request_id: RequestId | None = None) -> None:
-        """Give `session` its id. When the table is full, the one that has been idle longest makes room."""
+        """Give `session` its id. When the table is full, an idle one makes room."""
         if len(self._by_id) >= self.limits.max_sessions:
             if not self._idle_since:
                 raise over_limit("sessions are in use", self.limits, "max_sessions", request_id)
-            self.end(next(iter(self._idle_since)))
+            self.end(self._idle.first_to_go())
         session.id = self.replica.new_id() if self.replica else secrets.token_urlsafe(24)
         self._by_id[session.id] = session
         self.hold(session, 0)
 
     def holds(self, id: str) -> bool:
-        return id in self._by_id
+        return id in self._by_id and not self._by_id[id].lost
 
     def is_elsewhere(self, id: str) -> bool:
         return self.replica is not None and self.replica.owner_of(id) is not None
@@ -87,14 +91,16 @@ class Sessions:
     def hold(self, session: "Session", change: int) -> None:
         """Count a call or a stream in or out. Only a session with none can expire."""
         session.holds += change
-        self._idle_since.pop(session, None)
+        if self._idle_since.pop(session, None) is not None:
+            self._idle.remove(session.owner, session)
         if not session.holds and session.id in self._by_id:
             self._idle_since[session] = trio.current_time()
+            self._idle.add(session.owner, session)
 
     def end(self, session: "Session") -> None:
         """This cancels its calls, which nobody could cancel or collect afterwards."""
         self._by_id.pop(session.id, None)
-        self._idle_since.pop(session, None)
+        self.hold(session, 0)
         session.close()
         session.cancel_calls()
 
@@ -124,10 +130,6 @@ class _Line(Multiplexer):
         if not await self.stream.put(frame):
             raise TransportError(CANNOT_CARRY)
 
-    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
-        with suppress(TransportError):
-            await super().notify(notification, envelope)
-
     def _has_room(self) -> bool:
         return self._sessions.in_flight < self._limits.max_requests
 
@@ -151,6 +153,12 @@ class Session(_Line):
         self.calls = 0
         self.streams = {stream.name: stream}
         self.handler = sessions.service.accept(self)
+
+    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        await trio.lowlevel.checkpoint()
+        # The sender of changes keeps one of each meanwhile, so none is lost however long the client is away.
+        is_change = notification.method in CHANGE_METHODS.values()
+        await self.stream.put(encode_message(notification), patient=is_change)
 
     def shelve(self, stream: EventStream) -> None:
         """Once a call's stream has ended and its reader has gone, keep it only while there is room."""
@@ -209,6 +217,11 @@ class Reply(_Line):
     async def send(self, frame: bytes, envelope: Envelope = BARE) -> None:
         self._begin()
         await super().send(frame)
+
+    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        await trio.lowlevel.checkpoint()
+        self._begin()
+        await self.stream.put(encode_message(notification))
 
     def release_connection(self) -> None:
         """End the HTTP response now, if the client knows to poll for the rest. The call goes on."""

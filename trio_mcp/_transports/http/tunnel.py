@@ -6,7 +6,7 @@ import msgspec
 from msgspec.msgpack import decode, encode
 
 from ..._backplane.base import BackplaneError
-from ..._backplane.forwarding import Emit, Forwarding, Gone, without_credentials
+from ..._backplane.forwarding import Emit, Forwarding, Gone, portable
 from ..._rpc.interfaces import Principal
 from .exchange import Exchange, Headers, HttpRequest, Refusal
 from .sessions import unknown_session
@@ -37,16 +37,17 @@ async def forward(
         elif step.method == "finish":
             await exchange.finish()
 
-    headers, principal = without_credentials(exchange.request.headers, principal)
-    request = encode((msgspec.structs.replace(exchange.request, headers=headers), principal, body))
+    # HTTP+SSE needs this much of the query. The rest may be secret, and no handler sees it.
+    head = msgspec.structs.replace(exchange.request, query=f"session_id={session_id}")
+    request = encode((head, portable(principal), body))
     try:
         await perform(await forwarding.forward(KIND, session_id, request, perform))
     except Gone:
         raise unknown_session() from None
     except BackplaneError as error:
-        # Never 404, which would have the client send again what may have run.
+        # On 404 a client, and on 503 some proxies, would send again what may have run.
         if not exchange.started:
-            raise Refusal(503, error.message, code=error.code) from None
+            raise Refusal(502, error.message, code=error.code) from None
 
 
 class _Tunnel(Exchange):
