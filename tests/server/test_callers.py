@@ -15,6 +15,7 @@ from tests.server.wire import ERAS, LATEST, line, meta, open_wire
 from trio_mcp import (
     Context,
     Http,
+    Limits,
     Principal,
     Question,
     RemoteError,
@@ -118,6 +119,22 @@ async def test_a_retry_needs_the_scopes_too():
         answer = accept(await post(url, "wipe", {}, admin))
         assert "error" in await post(url, "wipe", {}, {"user": "ada"}, **answer)
         assert "result" in await post(url, "wipe", {}, admin, **answer)
+
+
+async def test_the_caller_with_the_most_waiting_calls_makes_room():
+    server = Server("test", limits=Limits(max_waiting_tools=3))
+
+    @server.tool
+    async def ask(ctx: Context) -> bool:
+        return await ctx.elicit("Sure?")
+
+    async with hosted(server, auth=ByHeader()) as url:
+        users = [{"user": name} for name in ("ada", "bob", "bob", "bob")]
+        answers = [accept(await post(url, "ask", {}, user)) for user in users]
+        replies = [
+            await post(url, "ask", {}, user, **answer) for user, answer in zip(users, answers, strict=True)
+        ]
+    assert ["result" in reply for reply in replies] == [True, False, True, True]
 
 
 async def test_scopes_fail_closed_on_http():

@@ -78,3 +78,8 @@ async def test_completions_that_are_not_strings():
     async with open_mcp_session(server) as session:
         assert (await session.complete("a", "1", prompt="p")).values == ["10", "11"]
         assert (await session.complete("b", "", prompt="p")).values == ["one"]
+
+
+async def test_run_inside_trio_says_what_to_write():
+    with pytest.raises(RuntimeError, match="await serve_stdio"):
+        Server("test").run()

@@ -85,7 +85,10 @@ class Context(Generic[L]):
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """This request's HTTP headers, with names in lower case. Empty on other transports."""
+        """This request's HTTP headers, with names in lower case. Empty on other transports.
+
+        With a backplane, those that carry credentials are left out.
+        """
         return self._envelope.headers
 
     @property

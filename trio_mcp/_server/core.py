@@ -15,6 +15,7 @@ from .._protocol.base import JsonObject
 from .._protocol.events import Change
 from .._protocol.names import MISSING_CAPABILITY, ChangeKind
 from .._protocol.opening import Implementation
+from .._rpc.crowd import Crowd
 from .._rpc.limits import Limits
 from .._text import excerpt, safe_url
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
@@ -62,6 +63,7 @@ class Core:
         self.replica.on_change = self.changes.publish
         self.tasks = Tasks(self)
         self.waiting: dict[str, WaitingCall] = {}
+        self.parked: Crowd[WaitingCall] = Crowd()
         self.middleware: list[Middleware] = []
         self.custom: set[str] = set()
         self.notifications_running = 0

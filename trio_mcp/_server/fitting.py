@@ -74,19 +74,10 @@ def fit(value: Any, root: JsonObject, *, strict: bool = False) -> Any:
 
     def visit(value: Any, schema: Any) -> Any:
         next(budget)
-        choices = list(options(schema, root))
-        if not any(_allows(option, value) for option in choices):
-            repaired = _convert(value)
-            if not any(_allows(option, repaired) for option in choices):
-                return value
-            value = repaired
-        if not isinstance(value, dict | list):
-            return value
-
-        choices = [option for option in choices if _allows(option, value)]
-        if len(choices) > 1 and isinstance(value, dict):
-            choices = [option for option in choices if not _is_tagged_otherwise(option, value)]
-        if len(choices) != 1 or not (shape := choices[0]):
+        shape = schema
+        if not (isinstance(schema, dict) and schema.get("type", "") == _KINDS.get(type(value))):
+            value, shape = _choose(value, list(options(schema, root)))
+        if not shape or not isinstance(value, (dict, list)):
             return value
         if isinstance(value, list):
             rules = chain(shape.get("prefixItems", ()), repeat(shape.get("items")))
@@ -107,9 +98,21 @@ def fit(value: Any, root: JsonObject, *, strict: bool = False) -> Any:
                 members[name] = fitted
         return members
 
-    with suppress(StopIteration):
+    try:
         return visit(value, root)
-    return value
+    except StopIteration:
+        return value
+
+
+def _choose(value: Any, choices: list[JsonObject]) -> tuple[Any, JsonObject | None]:
+    """The value, converted if only that makes it fit, and its schema if no other can be meant."""
+    if not (fitting := [option for option in choices if _allows(option, value)]):
+        converted = _convert(value)
+        if fitting := [option for option in choices if _allows(option, converted)]:
+            value = converted
+    if len(fitting) > 1 and isinstance(value, dict):
+        fitting = [option for option in fitting if not _is_tagged_otherwise(option, value)]
+    return value, fitting[0] if len(fitting) == 1 else None
 
 
 def _convert(value: Any) -> Any:

@@ -322,6 +322,10 @@ class Server(Replicated):
 
     def run(self) -> None:
         """Serve stdio until the input ends, or until Ctrl-C or SIGTERM. A second signal ends the process."""
+        if trio.lowlevel.in_trio_run():
+            raise RuntimeError(
+                "Server.run() starts Trio itself: inside Trio, use `await serve_stdio(server)`"
+            )
 
         async def main() -> None:
             def stop(*_: object) -> None:

@@ -158,4 +158,4 @@ class ToolEntry(Entry):
         if self._output_schema is not None:
             self._output_check = self._output_check or Schema(self._output_schema)
             if problem := self._output_check.problem(structured):
-                raise ValueError(f"the result does not fit output_schema: {problem}")
+                raise ValueError(f"the result does not fit output_schema or the return type: {problem}")

@@ -40,6 +40,7 @@ class WaitingCall:
         ctx._waiting = self
         self._ctx = ctx
         self._core = ctx._era.core
+        self._owner = ctx.principal and ctx.principal.identity
         self._scope = trio.CancelScope()
         self._keys = itertools.count(1)
         self.questions: dict[str, Question[Any]] = {}
@@ -136,12 +137,13 @@ class WaitingCall:
         core = self._core
         if len(core.waiting) >= core.limits.max_waiting_tools:
             # Most likely it was abandoned, and refusing new calls would let those lock everyone out.
-            oldest = next(iter(core.waiting.values()))
+            oldest = core.parked.first_to_go()
             oldest.cancel()
             oldest._unpark()
         self._binding = self._binding or binding(self._ctx)
         self._ticket = WAITING + core.replica.new_id()
         core.waiting[self._ticket] = self
+        core.parked.add(self._owner, self)
         self._ctx._back = None
         self._scope.relative_deadline = core.limits.input_timeout
         return self._ticket
@@ -149,5 +151,6 @@ class WaitingCall:
     def _unpark(self) -> None:
         if self._ticket is not None:
             del self._core.waiting[self._ticket]
+            self._core.parked.remove(self._owner, self)
             self._ticket = None
         self._changed.unpark_all()
