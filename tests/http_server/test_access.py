@@ -156,3 +156,8 @@ async def test_a_missing_scope_is_challenged_however_the_request_comes():
         ]:
             assert (reply.status, reply.headers["www-authenticate"]) == (403, 'Bearer scope="admin"')
         assert text_of(await (await site.call(tool("wipe"), by("admin"))).json()) == "wiped"
+
+
+def test_what_is_no_guard_is_refused_at_once_and_not_shown():
+    with pytest.raises(TypeError, match=r"auth must be a guard, such as ResourceServer\(...\), not str$"):
+        Shop().server.asgi_app(auth="secret")

@@ -1,7 +1,7 @@
 """What the `auth=` option of `serve_http` and `asgi_app` takes. `trio_mcp.auth` implements it."""
 
 from collections.abc import Collection
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ..._rpc.interfaces import Principal
 from .exchange import HttpRequest, Refusal
@@ -9,6 +9,7 @@ from .exchange import HttpRequest, Refusal
 __all__ = ["Guard", "HttpRequest", "Refusal"]
 
 
+@runtime_checkable
 class Guard(Protocol):
     """Decides who may call.
 
