@@ -312,7 +312,15 @@ def doubling(depth):
     return {"$defs": {**levels, str(depth): {"type": "object"}}, "$ref": "#/$defs/0"}
 
 
-@pytest.mark.parametrize("schema", [doubling(60), {"properties": {"a": {"pattern": "^[\\w-.]+$"}}}])
+ANCHORED = json.loads(json.dumps(doubling(60)).replace("#/$defs/", "#d"))
+for name, level in ANCHORED["$defs"].items():
+    level["$anchor"] = f"d{name}"
+RECURSIVE = {"allOf": [{"properties": {"a": {"$ref": "#"}}}] * 2}
+
+
+@pytest.mark.parametrize(
+    "schema", [doubling(60), ANCHORED, RECURSIVE, {"properties": {"a": {"pattern": "^[\\w-.]+$"}}}]
+)
 async def test_a_schema_that_cannot_be_used_is_skipped_with_one_warning(schema, caplog):
     async with scripted() as (session, script):
         script.answers["tools/list"] = {"tools": [tool("t", outputSchema=schema)]}

@@ -1,6 +1,7 @@
 """Checking values against the JSON Schemas that tools declare."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,9 +9,19 @@ from .._text import excerpt
 from .base import JsonObject
 
 _MAX_COST = 100_000
+_COSTED_DEPTH = 48  # of the value: recursive schemas are unrolled this far
+_REFERS = ("$ref", "$dynamicRef")
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _HOLDS_NAMED = ("properties", "patternProperties", "dependentSchemas")
-_DESCENDS = ("items", "prefixItems", "contains", "additionalProperties", "propertyNames")
+_DESCENDS = (
+    "items",
+    "prefixItems",
+    "contains",
+    "additionalProperties",
+    "propertyNames",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+)
 
 
 class UnresolvedReference(ValueError):
@@ -46,26 +57,56 @@ class Schema:
 
 def peer_schema(schema: JsonObject) -> Schema:
     """Like `Schema`, but refuses one whose references multiply: checking could block the loop for hours."""
-    costs: dict[int, int] = {}
+    references = References(schema)
+    costs: dict[tuple[int, int], int] = {}
 
-    def cost(node: Any) -> int:
+    def cost(node: Any, depth: int) -> int:
         """How many subschemas one value, and the costliest chain of values inside it, is checked against."""
         if isinstance(node, list):
-            return sum(map(cost, node))
-        if not isinstance(node, dict):
+            return sum(cost(item, depth) for item in node)
+        if not isinstance(node, dict) or not depth:
             return 0
-        if id(node) not in costs:
-            costs[id(node)] = 1  # what a cycle counts as
+        if (key := (id(node), depth)) not in costs:
+            costs[key] = 1  # what a cycle that stays on one value counts as
             named = [node[keyword] for keyword in _HOLDS_NAMED if isinstance(node.get(keyword), dict)]
             inner = [*map(node.get, _DESCENDS), *(item for group in named for item in group.values())]
-            in_place = [*map(node.get, _IN_PLACE), follow(schema, node.get("$ref"))]
-            costs[id(node)] = 1 + cost(in_place) + max(map(cost, inner))
-        return costs[id(node)]
+            targets = [references.resolve(node[keyword]) for keyword in _REFERS if keyword in node]
+            in_place = cost([*map(node.get, _IN_PLACE), *targets], depth)
+            costs[key] = 1 + in_place + max(cost(item, depth - 1) for item in inner)
+        return costs[key]
 
     with suppress(RecursionError):
-        if cost(schema) <= _MAX_COST:
+        if cost(schema, _COSTED_DEPTH) <= _MAX_COST:
             return Schema(schema)
     raise ValueError(f"it is too deep, or expands to more than {_MAX_COST} subschemas")
+
+
+class References:
+    """Finds the parts of `root` that its references name, by pointer, anchor or id."""
+
+    def __init__(self, root: JsonObject) -> None:
+        self._root = root
+
+    def resolve(self, reference: object) -> Any:
+        """None if it is not there."""
+        base, _, pointer = str(reference).partition("#")
+        if pointer and not pointer.startswith("/"):
+            return self._named.get(f"#{pointer}")
+        return follow(self._named.get(base) if base else self._root, f"#{pointer}")
+
+    @cached_property
+    def _named(self) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        pending: list[Any] = [self._root]
+        for value in pending:
+            if isinstance(value, dict):
+                for key, mark in (("$id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
+                    if isinstance(value.get(key), str):
+                        named.setdefault(mark + value[key].rstrip("#"), value)
+                pending += value.values()
+            elif isinstance(value, list):
+                pending += value
+        return named
 
 
 def follow(root: Any, reference: object) -> Any:

@@ -8,11 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from .._protocol.base import JsonObject
-from .._protocol.schemas import follow
+from .._protocol.schemas import References
 from .._text import excerpt
 from .._wire.codec import PLAIN
 
@@ -105,6 +104,7 @@ def _member(schema: JsonObject, key: str, kind: type) -> Any:
 class _Inliner:
     def __init__(self, root: JsonObject, reference_depth: int, budget: int) -> None:
         self._root = root
+        self._references = References(root)
         self._reference_depth = reference_depth
         self._budget = budget
 
@@ -164,37 +164,14 @@ class _Inliner:
 
     def _follow(self, reference: str, within: tuple[int, ...], depth: int) -> JsonObject:
         self._spend(len(reference))
-        target = self._resolve(reference)
+        if (target := self._references.resolve(reference)) is None:
+            raise ValueError(f"its schema refers to {excerpt(reference)}, which is not in it")
         cyclic = id(target) in within
         if not isinstance(target, dict) or not (cyclic or (depth and len(within) > self._reference_depth)):
             return self.convert(target, (*within, id(target)), depth + 1)
         name = "arguments" if target is self._root else reference.rpartition("/")[2]
         note = f"Nested {name}, in the same form as the enclosing one." if cyclic else f"A {name}."
         return self.convert({"type": target.get("type"), "description": note}, within, depth + 1)
-
-    def _resolve(self, reference: str) -> Any:
-        base, _, pointer = reference.partition("#")
-        if pointer and not pointer.startswith("/"):
-            target = self._named.get(f"#{pointer}")
-        else:
-            target = follow(self._named.get(base) if base else self._root, f"#{pointer}")
-        if target is None:
-            raise ValueError(f"its schema refers to {excerpt(reference)}, which is not in it")
-        return target
-
-    @cached_property
-    def _named(self) -> dict[str, Any]:
-        named: dict[str, Any] = {}
-        pending: list[Any] = [self._root]
-        for value in pending:
-            if isinstance(value, dict):
-                for key, mark in (("$id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
-                    if isinstance(value.get(key), str):
-                        named.setdefault(mark + value[key].rstrip("#"), value)
-                pending += value.values()
-            elif isinstance(value, list):
-                pending += value
-        return named
 
 
 def _own_keywords(schema: JsonObject) -> JsonObject:
