@@ -300,3 +300,9 @@ async def test_a_subscription_to_what_is_no_uri_fails_at_once():
         with pytest.raises(TypeError, match="URIs"):
             async with session.open_subscription(resources=[object()]):
                 pass
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_other_requests_go_to_on_request(version):
+    async with scripted(version, on_request=lambda method, params: {method: params}) as (session, script):
+        assert await ask(session, script, "shop/ask", {"a": 1}) == {"shop/ask": {"a": 1}}

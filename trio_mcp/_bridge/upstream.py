@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import trio
@@ -17,13 +16,10 @@ from .._client.session import Session
 from .._errors import ConnectionLost, McpError, ProtocolError, RemoteError
 from .._protocol.base import JsonObject
 from .._protocol.events import Progress
-from .._protocol.inputs import InputRequiredResult, ListRootsResult, Root
 from .._protocol.lenient import read
-from .._protocol.names import CHANGE_METHODS, HEADER_MISMATCH
+from .._protocol.names import CHANGE_METHODS
 from .._protocol.revisions import REVISIONS
 from .._rpc.interfaces import BARE, Envelope, Peer, Transport
-from .._rpc.tasks import backoff
-from .._server.inputs import ELICIT, ROOTS, SAMPLE
 from .._text import excerpt
 from .._transports.tap import Tap
 from .._wire.codec import PLAIN
@@ -33,7 +29,6 @@ from .downstream import PROGRESS, Call, Client
 logger = logging.getLogger("trio_mcp")
 
 _MAX_UNSENT = 1000
-_MAX_ROUNDS = 1000
 # Many clients leave without ending their session, or without answering. After this long, they make room.
 _EVICTION_AGE = 60.0
 _RETIREMENT_GRACE = 2.0  # for a cancellation to be sent, and lists to arrive
@@ -43,11 +38,11 @@ _SLOW_READER_TIMEOUT = 1.0
 _forwarded: ContextVar[Call | None] = ContextVar("trio_mcp.bridge.call", default=None)
 
 
-class _InputRequired(Exception):
-    """Carries the questions past the session, whose callbacks would drop their unknown fields."""
-
-    def __init__(self, result: InputRequiredResult) -> None:
-        self.result = result
+async def _ask_caller(method: str, params: JsonObject) -> JsonObject:
+    """Only the stateless era's questions reach the session, which asks them in their call's task."""
+    call = _forwarded.get()
+    assert call is not None
+    return await call.ask(method, params)
 
 
 class Upstream(Tap):
@@ -81,7 +76,9 @@ class Upstream(Tap):
     async def run(self) -> None:
         try:
             with self._scope, self._retirement, self._unsent, self._to_send:
-                async with open_mcp_session(self, **self._options, **self._callbacks()) as self._session:
+                # With `on_log`, logs are asked for; the tap takes them.
+                options = {**self._options, "on_log": lambda _: None, "on_request": _ask_caller}
+                async with open_mcp_session(self, **options) as self._session:
                     self._settled.set()
                     async for method, params in self._to_send:
                         if not (self.is_stateless and method == "notifications/roots/list_changed"):
@@ -90,25 +87,6 @@ class Upstream(Tap):
             self._error = error
         finally:
             self._settled.set()
-
-    def _callbacks(self) -> dict[str, Any]:
-        """Only a task's questions reach these. With `on_log`, logs are asked for; the tap takes them."""
-
-        async def ask(method: str, question: object) -> JsonObject:
-            call = _forwarded.get()
-            assert call is not None
-            return await call.ask(method, PLAIN.decode(PLAIN.encode(question)))
-
-        async def list_roots() -> list[Root]:
-            return read(PLAIN.encode(await ask(ROOTS, {})), ListRootsResult, "list of roots").roots
-
-        able = self._options["capabilities"]
-        return {
-            "on_log": lambda _: None,
-            "on_elicit": partial(ask, ELICIT) if "elicitation" in able else None,
-            "on_sample": partial(ask, SAMPLE) if "sampling" in able else None,
-            "roots": list_roots if "roots" in able else None,
-        }
 
     def close_when_idle(self, seconds: float) -> None:
         self._linger = seconds
@@ -165,25 +143,19 @@ class Upstream(Tap):
             return await self._forward(await self.session(), call, method, params)
 
     async def _forward(self, session: Session, call: Call, method: str, params: JsonObject) -> JsonObject:
+        async def on_stray_progress(progress: Progress) -> None:
+            await call.ctx.progress(progress.progress, progress.total, progress.message)
+
         self._calls[call] = None
         if len(self._callers) < 2:
             self._callers.add(call.caller)
+        on_progress = on_stray_progress if "progressToken" in call.meta else None
+        token = _forwarded.set(call)
         try:
-            retry: JsonObject = {}
-            for round in range(_MAX_ROUNDS):
-                try:
-                    return await self._request(session, call, method, params | retry)
-                except _InputRequired as required:
-                    asked = required.result
-                retry = {} if asked.request_state is None else {"requestState": asked.request_state}
-                if asked.input_requests:
-                    retry["inputResponses"] = {
-                        key: await call.ask(question.method, read(question.params, JsonObject, "question"))
-                        for key, question in asked.input_requests.items()
-                    }
-                else:
-                    await trio.sleep(backoff(round, first=0.05, longest=1))
-            raise ProtocolError(f"{excerpt(method)} still asked for input after {_MAX_ROUNDS} rounds")
+            # The client keeps the time, and its cancellation is carried through.
+            return await session.request(
+                method, params, result_type=JsonObject, on_progress=on_progress, timeout=math.inf
+            )
         except trio.Cancelled:
             # Nothing says when it has stopped, so it may ask at any time from now on.
             if call.may_ask and len(self._cancelled) < 2:
@@ -192,38 +164,9 @@ class Upstream(Tap):
                 self.retire()
             raise
         finally:
+            _forwarded.reset(token)
             call.ended = True
             del self._calls[call]
-
-    async def _request(self, session: Session, call: Call, method: str, params: JsonObject) -> JsonObject:
-        async def on_stray_progress(progress: Progress) -> None:
-            await call.ctx.progress(progress.progress, progress.total, progress.message)
-
-        def mirrored() -> dict[str, str]:
-            name = params.get("name")
-            is_tool = method == "tools/call" and isinstance(name, str)
-            return session._tools.headers_for(str(name), params.get("arguments") or {}) if is_tool else {}
-
-        on_progress = on_stray_progress if "progressToken" in call.meta else None
-        headers = mirrored()
-        while True:
-            token = _forwarded.set(call)
-            try:
-                # The client keeps the time, and its cancellation is carried through.
-                result: JsonObject = await session.request(
-                    method, params, on_progress=on_progress, timeout=math.inf, headers=headers
-                )
-                return result
-            except RemoteError as error:
-                if error.code != HEADER_MISMATCH or method != "tools/call":
-                    raise
-                refusal = error
-            finally:
-                _forwarded.reset(token)
-            # Refused unrun: the tool mirrors arguments in headers, and its schema says which.
-            await session.list_tools()
-            if headers == (headers := mirrored()):
-                raise refusal
 
     def addressee(self, *, asking: bool) -> Call | Client | None:
         """Who gets a message that names no call. None, unless it can be for one client only."""
@@ -255,12 +198,7 @@ class _ToServer:
         # A reconnection inherits the context of the call that caused it.
         if request.method == "logging/setLevel" or (call := _forwarded.get()) is None:
             return await self._server.request(request, back, envelope)
-        response = await self._server.request(request, _FromServer(self._upstream, back, call), envelope)
-        if response.error is None and b'"input_required"' in bytes(response.result):
-            result = read(response.result, InputRequiredResult, "request for input")
-            if result.result_type == "input_required":
-                raise _InputRequired(result)
-        return response
+        return await self._server.request(request, _FromServer(self._upstream, back, call), envelope)
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         await self._server.notify(notification, envelope)

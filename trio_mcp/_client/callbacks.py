@@ -97,6 +97,8 @@ class Callbacks:
             result = self._expect(reply, SampleResult, "on_sample")
         elif method == "roots/list" and (roots := settings.roots) is not None:
             result = ListRootsResult(as_roots(await call_back(roots) if callable(roots) else roots))
+        elif settings.on_request:
+            result = await call_back(settings.on_request, method, read(params, JsonObject, method))
         else:
             raise Unanswerable(method)
         return Raw(settings.codec.encode(result))

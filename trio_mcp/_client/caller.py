@@ -56,7 +56,9 @@ class Caller:
 
     async def ask(self, call: Call, method: str, params: JsonObject, result_type: type[T]) -> T:
         """The final result, as a `result_type`."""
-        answer = await self._send(call, method, params)
+        answer = await (
+            self.start_tool(call, params) if method == "tools/call" else self._send(call, method, params)
+        )
         return self._read(call, await self.follow(call, answer, owned=True), result_type)
 
     async def _send(self, call: Call, method: str, params: JsonObject) -> Raw | Task:
@@ -103,7 +105,7 @@ class Caller:
     async def start_tool(self, call: Call, params: JsonObject) -> Raw | Task:
         headers, retried = call.headers, False
         while True:
-            mirrored = self._tools.headers_for(params["name"], params["arguments"])
+            mirrored = self._tools.headers_for(params)
             if mirrored:
                 call.headers = {**(headers or {}), **mirrored}
             try:
@@ -113,7 +115,7 @@ class Caller:
                     raise
                 # Refused unrun: the tool may mirror arguments that we did not know of.
                 await self._relist(headers, call.seconds)
-                if retried or mirrored == self._tools.headers_for(params["name"], params["arguments"]):
+                if retried or mirrored == self._tools.headers_for(params):
                     raise
                 call.headers, retried = headers, True
 

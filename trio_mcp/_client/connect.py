@@ -23,7 +23,17 @@ from .callbacks import Callbacks
 from .known_tools import KnownTools
 from .link import Link
 from .session import Session
-from .settings import OnElicit, OnError, OnLog, OnNotification, OnSample, Roots, Settings, checked_timeout
+from .settings import (
+    OnElicit,
+    OnError,
+    OnLog,
+    OnNotification,
+    OnRequest,
+    OnSample,
+    Roots,
+    Settings,
+    checked_timeout,
+)
 
 Target = str | Sequence[str | os.PathLike[str]] | Transport | Service | trio.abc.Stream
 
@@ -39,6 +49,7 @@ def open_mcp_session(
     on_log: OnLog | None = None,
     log_level: LogLevel = "debug",
     roots: Roots | None = None,
+    on_request: OnRequest | None = None,
     on_notification: OnNotification | None = None,
     on_error: OnError | None = None,
     restart: bool = True,
@@ -65,6 +76,7 @@ def open_mcp_session(
         on_log: Takes the server's log messages, from `log_level` up.
         log_level: See `on_log`.
         roots: The directories that the server may work in, or a function that returns them.
+        on_request: Takes the method and params of a request that no other callback does; returns its result.
         on_notification: Takes the method and params of a notification that the session does not know.
         on_error: Takes errors that belong to no call. By default they go to the `trio_mcp` logger.
         restart: Whether the next call after a lost connection opens a new one.
@@ -84,6 +96,7 @@ def open_mcp_session(
         on_elicit=on_elicit,
         on_sample=on_sample,
         on_log=on_log,
+        on_request=on_request,
         on_notification=on_notification,
         on_error=on_error,
         log_level=log_level,

@@ -54,11 +54,12 @@ class KnownTools:
         self.listings += 1
         self.is_current = True
 
-    def headers_for(self, name: str, arguments: object) -> dict[str, str]:
-        if not self._marks.get(name):
+    def headers_for(self, params: JsonObject) -> dict[str, str]:
+        """The headers that mirror the arguments of this `tools/call`."""
+        if not self._marks or not (marks := self._marks.get(str(params.get("name")))):
             return {}
-        as_sent = PLAIN.decode(self._settings.codec.encode(arguments))
-        values = mirrored_arguments(self._marks[name], as_sent)
+        as_sent = PLAIN.decode(self._settings.codec.encode(params.get("arguments")))
+        values = mirrored_arguments(marks, as_sent)
         return {header: encode_value(value) for header, value in values.items()}
 
     def problem_with(self, name: str, result: CallToolResult) -> str | None:

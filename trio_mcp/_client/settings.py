@@ -17,6 +17,7 @@ OnElicit = Callable[[ElicitRequest], ElicitResult | Awaitable[ElicitResult]]
 OnSample = Callable[[SampleRequest], SampleResult | str | Awaitable[SampleResult | str]]
 OnLog = Callable[[LogMessage], object]
 OnNotification = Callable[[str, JsonObject], object]
+OnRequest = Callable[[str, JsonObject], JsonObject | Awaitable[JsonObject]]
 OnProgress = Callable[[Progress], object]
 OnError = Callable[[McpError], object]
 RootList = Iterable[Root | str | os.PathLike[str]]
@@ -33,6 +34,7 @@ class Settings:
     on_elicit: OnElicit | None
     on_sample: OnSample | None
     on_log: OnLog | None
+    on_request: OnRequest | None
     on_notification: OnNotification | None
     on_error: OnError | None
     log_level: LogLevel
@@ -49,7 +51,7 @@ class Settings:
         if self.protocol_version not in (None, *REVISIONS):
             known = ", ".join(REVISIONS)
             raise ValueError(f"protocol_version must be one of {known}, not {self.protocol_version!r}")
-        for name in "on_elicit", "on_sample", "on_log", "on_notification", "on_error":
+        for name in "on_elicit", "on_sample", "on_log", "on_request", "on_notification", "on_error":
             callback = getattr(self, name)
             if callback is not None and not callable(callback):
                 raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
