@@ -1,9 +1,10 @@
-"""What it takes to write a transport. `trio_mcp.testing.check_transport` checks one."""
+"""What it takes to write a transport, which `trio_mcp.testing.check_transport` checks, or a `Guard`."""
 
 from ._errors import Undelivered
 from ._protocol.revisions import Revision
 from ._rpc.interfaces import Connection, Envelope, Handler, Peer, Pipe, Report, Service, Transport
 from ._rpc.pipes import connect_pipe, serve_pipe
+from ._transports.http.guard import Guard, HttpRequest, Refusal
 from ._wire.buffer import Frame
 from ._wire.jsonrpc import (
     BadMessage,
@@ -21,10 +22,13 @@ __all__ = [
     "Envelope",
     "ErrorObject",
     "Frame",
+    "Guard",
     "Handler",
+    "HttpRequest",
     "Notification",
     "Peer",
     "Pipe",
+    "Refusal",
     "Report",
     "Request",
     "Response",

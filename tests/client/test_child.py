@@ -190,3 +190,9 @@ async def test_an_exception_from_on_stderr_is_reported(rough):
     async with open_mcp_session(rough(on_stderr=int), on_error=errors.append) as session:
         assert (await session.call_tool("flood")).text
     assert isinstance(errors[0].__cause__, ValueError)
+
+
+async def test_a_script_that_serves_nothing_is_explained():
+    with pytest.raises(ConnectionLost, match="status 0 and no output"):
+        async with open_mcp_session([sys.executable, "-c", "pass"]):
+            pass

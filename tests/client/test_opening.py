@@ -1,5 +1,7 @@
 """Finding the revision, and refusing bad arguments."""
 
+import asyncio
+
 import pytest
 import trio
 
@@ -156,3 +158,12 @@ async def test_discovery_is_tried_again_if_the_handshake_is_refused():
         script.speak(STATELESS)
         await script.refuse(hello, -32022, {"supported": [STATELESS]})
         assert await job.result() == STATELESS
+
+
+def test_asyncio_is_told_what_to_run():
+    async def main():
+        async with open_mcp_session(["server"]):
+            pass
+
+    with pytest.raises(RuntimeError, match=r"trio\.run"):
+        asyncio.run(main())

@@ -165,6 +165,10 @@ async def open_mcp_group(
     is still starting joins when it is ready, and one that failed is tried again, with back-off.
     With `strict`, the first failure is raised instead. Leaving closes them all, under cancellation too.
     """
+    if not isinstance(targets, Mapping):
+        raise TypeError(
+            f"targets must map names to targets, as load_config(path) does, not be a {type(targets).__name__}"
+        )
     bad_entries = targets.errors if isinstance(targets, Config) else {}
     if strict and bad_entries:
         raise next(iter(bad_entries.values()))

@@ -64,6 +64,8 @@ class ToolRegistry:
         prefix: str | Mapping[str, str] | None = None,
         patience: float = 5,
     ) -> None:
+        if not isinstance(source, Session | Group):
+            raise TypeError(f"source must be an open session or group, not a {type(source).__name__}")
         if not (ttl >= 0 and patience >= 0):
             raise ValueError("ttl and patience cannot be negative")
         self._source = source

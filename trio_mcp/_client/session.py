@@ -373,6 +373,8 @@ def _as_object(value: object, what: str) -> object:
 
 
 def _tool_params(name: str, arguments: object, meta: JsonObject | None) -> JsonObject:
+    if not isinstance(name, str):
+        raise TypeError(f"a tool is called by its name, not by a {type(name).__name__}")
     return _with_meta({"name": name, "arguments": _as_object(arguments, "arguments")}, meta)
 
 

@@ -18,7 +18,7 @@ class Limits:
         max_requests: Requests being answered at once, for one pipe or one HTTP endpoint.
         max_sessions: Handshake-era HTTP sessions.
         max_waiting_tools: Stateless calls that wait for the client's answer to a question.
-        max_tasks: Tasks that run, or whose results are kept, in one process.
+        max_tasks: Tasks that run, or whose results wait to be collected, in one process.
         receive_timeout: For a client to send the whole of one HTTP request.
         idle_timeout: For an HTTP connection to start its next request, or to read any of its output.
         session_timeout: For a session with no call and no stream to be used again.

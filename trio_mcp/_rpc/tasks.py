@@ -14,6 +14,8 @@ T = TypeVar("T")
 @asynccontextmanager
 async def open_nursery() -> AsyncIterator[trio.Nursery]:
     """A nursery that a lone exception leaves bare, not in a group."""
+    if not trio.lowlevel.in_trio_run():
+        raise RuntimeError("trio-mcp runs on Trio: start the program with trio.run(main), not asyncio.run")
     try:
         async with trio.open_nursery() as nursery:
             yield nursery

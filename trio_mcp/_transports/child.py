@@ -155,8 +155,9 @@ class _Child(StreamPipe):
         with trio.move_on_after(_DRAIN_TIMEOUT):
             await self._stderr_ended.wait()
         code = self._process.returncode
+        hint = " and no output: does it serve MCP on stdio?" if code == 0 and not self._has_read else ""
         return ConnectionLost(
-            f"`{safe_command(self._argv)}` {_describe_exit(code)}",
+            f"`{safe_command(self._argv)}` {_describe_exit(code)}{hint}",
             command=self._argv,
             returncode=code,
             stderr=self._tail,

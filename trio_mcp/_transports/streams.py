@@ -29,6 +29,7 @@ class StreamPipe(Pipe):
         self._reader = reader
         self._writer = writer
         self._read_size = _READ_SIZE
+        self._has_read = False
         self._framer = LineFramer(max_size)
         # Trio's own calls yield to the scheduler even when they need not wait: that halves the speed.
         self._on_descriptors = os.name == "posix" and all(
@@ -80,6 +81,7 @@ class StreamPipe(Pipe):
         frames = self._framer.feed(chunk or b"\n")
         if not chunk and not frames:
             raise await self.explain(None)
+        self._has_read = True
         return frames
 
     async def explain(self, error: Exception | None) -> ConnectionLost:

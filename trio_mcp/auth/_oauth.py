@@ -207,6 +207,10 @@ class OAuth(Flow):
             "redirect_uris": [redirect_uri],
         }
         reply = await web.send("POST", await web.vet(metadata.registration_endpoint), json=fields)
+        if reply.status == 404:
+            raise AuthError(
+                f"{shown(draft.issuer)} registers no clients: it may want a client_id, or a fixed token"
+            )
         check_reply(reply, "the client's registration")
         given = reply.parse(_Registration, "registration")
         method = given.token_endpoint_auth_method or auth_method(bool(given.client_secret), supported)

@@ -32,6 +32,8 @@ class StaticTokens:
     """A verifier for fixed tokens. Each maps to a `Principal`, or just to its subject."""
 
     def __init__(self, tokens: Mapping[str, Principal | str]) -> None:
+        if not isinstance(tokens, Mapping):
+            raise TypeError('tokens must map each token to its holder, as in {token: "subject"}')
         # Digests, so that the time of a look-up says nothing of a token.
         self._principals: dict[bytes, Principal] = {}
         for token, holder in tokens.items():

@@ -1,7 +1,6 @@
 """A registry's tools, offered to one provider's models, and the loop that runs them."""
 
 import logging
-import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, TypedDict
@@ -11,11 +10,12 @@ from msgspec import Struct, structs
 
 from .._client.lending import Lender
 from .._client.registry import RegisteredTool, ToolRegistry
-from .._errors import ConnectionLost, McpError, ProtocolError, ToolError, TransportError
+from .._errors import ConnectionLost, McpError, ProtocolError, RequestTimeout, ToolError, TransportError
 from .._protocol.base import JsonObject
 from .._protocol.content import TextContent
 from .._protocol.tools import CallToolResult
 from .._rpc.tasks import call_back, open_nursery
+from .._text import without_paths
 from ._arguments import Parameters
 from ._provider import Call, Function, Media, Provider, Result
 from ._results import to_result
@@ -55,6 +55,8 @@ class ModelTools:
         max_text: int = 100_000,
         media: Collection[str] = ("image/*", "application/pdf"),
     ) -> None:
+        if not isinstance(registry, ToolRegistry):
+            raise TypeError(f"expected a ToolRegistry(session), not a {type(registry).__name__}")
         if max_text < 1:
             raise ValueError("max_text must be at least 1")
         self.registry = registry
@@ -163,8 +165,8 @@ class ModelTools:
 def _failure(error: Exception) -> CallToolResult:
     # A child's stderr and the path of a server's URL may hold secrets: they do not go to the provider.
     text = error.args[0] if isinstance(error, ConnectionLost) else str(error)
-    if isinstance(error, TransportError | ProtocolError):
-        text = re.sub(r"(https?://[^/\s]*+)/\S*", r"\1/...", text)
+    if isinstance(error, TransportError | ProtocolError | RequestTimeout):
+        text = without_paths(text)
     return CallToolResult(content=[TextContent(text)], is_error=True)
 
 
@@ -182,7 +184,7 @@ class Outcome(Struct, frozen=True):
 
 async def run_tool_loop(
     tools: ModelTools,
-    ask: Callable[[list[Any], list[Any]], Awaitable[Any]],
+    ask: Callable[[list[Any], list[Any]], Any],
     messages: list[Any],
     *,
     max_turns: int = 20,
@@ -190,14 +192,18 @@ async def run_tool_loop(
 ) -> Outcome:
     """Ask the model, run the tools that it calls, and ask again, until it calls none.
 
-    `await ask(messages, definitions)` returns the provider's response. Each turn is appended to
+    `ask(messages, definitions)`, sync or async, returns the provider's response. Each turn is appended to
     `messages` together with its results, so the list can be sent again however the loop ends,
     cancellation included. A tool's failure never ends it; an exception from `ask` or `approve` does.
     """
+    if not isinstance(tools, ModelTools):
+        raise TypeError(
+            f"tools must be an adapter such as AnthropicTools(registry), not a {type(tools).__name__}"
+        )
     if max_turns < 1:
         raise ValueError("max_turns must be at least 1")
     for turns in range(1, max_turns + 1):
-        reply = await ask(messages, await tools.definitions())
+        reply = await call_back(ask, messages, await tools.definitions())
         turn = tools.provider.read_reply(reply)
         items = await tools.execute_all(turn.calls, approve=approve)
         messages.extend(turn.messages + (tools.provider.write_messages(items) if items else []))
