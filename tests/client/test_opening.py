@@ -115,6 +115,7 @@ async def test_cancelling_the_opening_closes_the_stream(autojump_clock):
         (["x"], {"on_elicit": "yes"}, "on_elicit"),
         (["x"], {"log_level": "loud"}, "log_level"),
         (["x"], {"roots": "/home"}, "roots"),
+        (["x"], {"roots": ["https://host/"]}, "roots"),
         (["x"], {"max_message_size": -1}, "max_message_size"),
         (["x"], {"dec_hook": 1}, "dec_hook"),
     ],

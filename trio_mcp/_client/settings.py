@@ -90,6 +90,8 @@ def as_roots(roots: RootList) -> list[Root]:
         if isinstance(root, Root):
             found.append(root)
         elif isinstance(root, str) and "://" in root:
+            if not root.startswith("file://"):
+                raise ValueError("roots must be paths or file:// URIs")
             found.append(Root(root))
         elif isinstance(root, str | os.PathLike):
             path = Path(os.path.abspath(os.path.expanduser(root)))
