@@ -66,6 +66,7 @@ def check(data):
 
 
 def load(data):
+    FILE.unlink(missing_ok=True)  # truncating would wait for the disk
     FILE.write_bytes(data)
     try:
         config = load_config(FILE, env=ENV, inputs={"i": "x"})
