@@ -112,7 +112,8 @@ class Endpoint:
         self._health_path = _route(health_path)
         if self.path in (self.sse_path, self._health_path):
             raise ValueError("path must differ from sse_path and health_path")
-        if not isinstance(auth, Guard | None):
+        # A wrapper that delegates may get its guard later.
+        if not (auth is None or hasattr(type(auth), "__getattr__") or hasattr(auth, "authenticate")):
             raise TypeError(f"auth must be a guard, such as ResourceServer(...), not {type(auth).__name__}")
         self._service = service
         self._streaming = streaming

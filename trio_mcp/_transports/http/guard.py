@@ -1,7 +1,7 @@
 """What the `auth=` option of `serve_http` and `asgi_app` takes. `trio_mcp.auth` implements it."""
 
 from collections.abc import Collection
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from ..._rpc.interfaces import Principal
 from .exchange import HttpRequest, Refusal
@@ -9,7 +9,6 @@ from .exchange import HttpRequest, Refusal
 __all__ = ["Guard", "HttpRequest", "Refusal"]
 
 
-@runtime_checkable
 class Guard(Protocol):
     """Decides who may call.
 
