@@ -10,7 +10,7 @@ import trio.testing
 import fuzz.draw
 from fuzz.targets.http import POST, parse
 from tests.http_server.support import Shop, asgi, builtin, stateless, text_of, tool
-from trio_mcp import ConfigError, load_config
+from trio_mcp import ConfigError, HttpStatusError, Server, load_config, open_mcp_session
 
 TARGETS = sorted(path.stem for path in Path(fuzz.draw.__file__).with_name("targets").glob("*.py"))
 
@@ -73,3 +73,33 @@ async def test_the_oldest_upload_makes_room_and_a_lone_one_always_fits(serving):
                 await wire.stream.send_all(last)
                 assert len(text_of(await (await wire.head()).json())) == 450_000
         assert len(text_of(await (await site.call(tool("echo", text="a" * 2_000_000))).json())) == 2_000_000
+
+
+async def test_a_task_that_fails_while_its_handler_is_cancelled_costs_no_connection(autojump_clock, caplog):
+    server = Server("a")
+
+    async def fail_on_the_way_out():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("cannot clean up")
+
+    @server.tool
+    async def work() -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(fail_on_the_way_out)
+            await trio.sleep_forever()
+
+    async with open_mcp_session(server, protocol_version="2025-11-25", restart=False) as session:
+        with trio.move_on_after(1):
+            await session.call_tool("work")
+        await trio.sleep(1)
+        await session.ping()
+    assert "cannot clean up" in caplog.text
+
+
+async def test_a_refusal_is_quoted_by_its_message():
+    async with builtin(Shop().server) as site:
+        with pytest.raises(HttpStatusError, match="404 Not Found: nothing is served here"):
+            async with open_mcp_session(f"http://127.0.0.1:{site.port}/elsewhere"):
+                pass

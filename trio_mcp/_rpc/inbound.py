@@ -42,6 +42,13 @@ async def answer(handler: Peer, request: Request, back: Peer, envelope: Envelope
     except Exception:
         logger.exception("The handler of %r failed", request.method)
         return Response.failure(request.id, INTERNAL_ERROR, "Internal error")
+    except BaseExceptionGroup as group:
+        # A task of the handler's failed while it was being cancelled.
+        cancelled, rest = group.split(trio.Cancelled)
+        if cancelled is None or not isinstance(rest, Exception):
+            raise
+        logger.error("The handler of %r failed", request.method, exc_info=rest)
+        raise cancelled from None
 
 
 def encode_response(response: Response | list[Response]) -> bytes:

@@ -8,6 +8,7 @@ import trio
 
 from ..._errors import HttpStatusError, McpError, TransportError
 from ..._text import excerpt, safe_url
+from ..._wire.jsonrpc import Response, decode_message
 from .pool import BODY
 
 _PIECE_SIZE = 65536
@@ -120,8 +121,10 @@ class Reply:
         message = f"{describe(self.request)} was answered with {status}"
         if problem:
             message += f", {problem}"
+        answer = decode_message(body)
+        said = excerpt(answer.error.message if isinstance(answer, Response) and answer.error else body)
         return HttpStatusError(
-            f"{message}: {excerpt(body)}" if body.strip() else message,
+            f"{message}: {said}" if said else message,
             url=safe_url(str(self.request.url)),
             status=self.status,
             headers=self.response.headers,
