@@ -12,16 +12,23 @@ from msgspec import Raw
 from .._errors import RemoteError, ToolError, TransportError
 from .._protocol.base import JsonObject
 from .._protocol.events import LOG_LEVELS
-from .._protocol.names import META_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL
+from .._protocol.names import (
+    ELICIT,
+    LOG,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    PROGRESS,
+    ROOTS,
+    SAMPLE,
+)
 from .._protocol.revisions import REVISIONS, Revision
 from .._rpc.interfaces import BARE, Envelope, Handler, Peer
 from .._server.eras import DEAF
-from .._server.inputs import ELICIT, ROOTS, SAMPLE, Question
+from .._server.inputs import Question
 from .._server.middleware import ServerRequest
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Notification, Request, Response
-
-LOG, PROGRESS = "notifications/message", "notifications/progress"
 
 current_client: ContextVar["Client"] = ContextVar("trio_mcp.bridge.client")
 

@@ -18,6 +18,7 @@ from .._protocol.events import Change, SubscriptionFilter
 from .._protocol.lenient import read
 from .._protocol.opening import ClientCapabilities, Implementation
 from .._protocol.tasks import TASKS
+from .._rpc.inbound import CANCELLED
 from .._rpc.interfaces import Envelope, Handler, Peer, Principal, Transport
 from .._rpc.limits import Limits
 from .._rpc.tasks import open_background
@@ -27,7 +28,7 @@ from .._server.server import M, Server
 from .._text import excerpt, without_paths
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Notification
-from .downstream import PROGRESS, Call, Client, current_client
+from .downstream import Call, Client, current_client
 from .pool import Pool
 from .upstream import Upstream
 
@@ -159,7 +160,7 @@ class _Bridge(Server):
                 upstream.close_when_idle(0)
 
     def _pass_notification(self, client: Client, notification: Notification, envelope: Envelope) -> None:
-        if notification.method in ("notifications/initialized", "notifications/cancelled", PROGRESS):
+        if notification.method in ("notifications/initialized", CANCELLED, names.PROGRESS):
             return
         try:
             params = read(notification.params, JsonObject, "notification")

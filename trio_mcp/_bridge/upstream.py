@@ -17,14 +17,14 @@ from .._errors import ConnectionLost, McpError, ProtocolError, RemoteError
 from .._protocol.base import JsonObject
 from .._protocol.events import Progress
 from .._protocol.lenient import read
-from .._protocol.names import CHANGE_METHODS
+from .._protocol.names import CHANGE_METHODS, PROGRESS
 from .._protocol.revisions import REVISIONS
 from .._rpc.interfaces import BARE, Envelope, Peer, Transport
 from .._text import excerpt
 from .._transports.tap import Tap
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR, Notification, Request, Response
-from .downstream import PROGRESS, Call, Client
+from .downstream import Call, Client
 
 logger = logging.getLogger("trio_mcp")
 

@@ -15,6 +15,7 @@ from .._protocol.base import JsonObject
 from .._protocol.content import TextContent
 from .._protocol.inputs import ElicitRequest, ElicitResult, ListRootsResult, SampleRequest, SampleResult
 from .._protocol.lenient import read
+from .._protocol.names import ELICIT, ROOTS, SAMPLE
 from .._protocol.revisions import Revision
 from .._protocol.schemas import peer_schema
 from .._rpc.tasks import call_back
@@ -28,18 +29,14 @@ T = TypeVar("T")
 
 _MAX_QUEUED = 16_384
 _CATCH_UP_TIMEOUT = 1.0
+_OPTIONS = {ELICIT: "on_elicit", SAMPLE: "on_sample", ROOTS: "roots"}
 
 
 class Unanswerable(RemoteError):
     """The server asked for something that the user gave no callback for."""
 
     def __init__(self, method: str) -> None:
-        option = {
-            "elicitation/create": "on_elicit",
-            "sampling/createMessage": "on_sample",
-            "roots/list": "roots",
-        }
-        hint = f": open the session with {option[method]}=" if method in option else ""
+        hint = f": open the session with {_OPTIONS[method]}=" if method in _OPTIONS else ""
         super().__init__(METHOD_NOT_FOUND, f"this client does not offer {method}{hint}")
 
 
@@ -81,21 +78,20 @@ class Callbacks:
     async def _answer(self, method: str, params: Raw) -> Raw:
         settings = self.settings
         result: object
-        if method == "elicitation/create" and settings.on_elicit:
+        if method == ELICIT and settings.on_elicit:
             question = read(params, ElicitRequest, method)
             answer = self._expect(await call_back(settings.on_elicit, question), ElicitResult, "on_elicit")
             result = _complete_form(question, answer)
-        elif method == "sampling/createMessage" and settings.on_sample:
+        elif method == SAMPLE and settings.on_sample:
             request = read(params, SampleRequest, method)
-            if (request.tools or request.tool_choice) and "tools" not in settings.capabilities.get(
-                "sampling", ()
-            ):
+            wants_tools = request.tools or request.tool_choice
+            if wants_tools and "tools" not in settings.capabilities.get("sampling", ()):
                 raise RemoteError(INVALID_PARAMS, "this client does not offer sampling with tools")
             reply: object = await call_back(settings.on_sample, request)
             if isinstance(reply, str):
                 reply = SampleResult("assistant", TextContent(reply), "unknown")
             result = self._expect(reply, SampleResult, "on_sample")
-        elif method == "roots/list" and (roots := settings.roots) is not None:
+        elif method == ROOTS and (roots := settings.roots) is not None:
             result = ListRootsResult(as_roots(await call_back(roots) if callable(roots) else roots))
         elif settings.on_request:
             result = await call_back(settings.on_request, method, read(params, JsonObject, method))

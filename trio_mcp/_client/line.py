@@ -12,7 +12,7 @@ from .._errors import ProtocolError, RemoteError, TransportError, callback_failu
 from .._protocol.base import JsonObject, Model
 from .._protocol.events import Change, LogMessage, Progress
 from .._protocol.lenient import read
-from .._protocol.names import CHANGE_METHODS
+from .._protocol.names import CHANGE_METHODS, LOG, PROGRESS
 from .._rpc.interfaces import BARE, Connection, Envelope, Peer
 from .._rpc.tasks import call_back
 from .._rpc.timer import Timer
@@ -23,8 +23,7 @@ from .callbacks import Callbacks
 from .settings import OnProgress
 
 _CHANGE_KINDS = {method: kind for kind, method in CHANGE_METHODS.items()}
-_PROGRESS = "notifications/progress"
-_QUIET = 0.1
+_QUIET = 0.1  # with no question open, before the timers run again
 
 
 class _Updated(Model):
@@ -67,7 +66,7 @@ class Call(Timer):
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         self.has_run = True
-        if notification.method != _PROGRESS:
+        if notification.method != PROGRESS:
             await self.line.notify(notification)
         elif self.on_progress is None:
             self.restart()
@@ -175,14 +174,14 @@ class Line:
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         try:
-            if notification.method == "notifications/message" and (on_log := self.settings.on_log):
+            if notification.method == LOG and (on_log := self.settings.on_log):
                 self.callbacks.queue(on_log, read(notification.params, LogMessage, "log message"))
-            elif notification.method == _PROGRESS:
+            elif notification.method == PROGRESS:
                 self._pass_on(read(notification.params, Progress, "progress"))
             elif change := read_change(notification):
                 for watcher in self.watchers:
                     watcher(change)
-            elif notification.method != "notifications/message" and (hook := self.settings.on_notification):
+            elif notification.method != LOG and (hook := self.settings.on_notification):
                 params = read(notification.params, JsonObject, notification.method)
                 self.callbacks.queue(partial(hook, notification.method), params)
         except ProtocolError as error:

@@ -16,6 +16,12 @@ META_LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
 META_SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
 META_SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
 
+ELICIT: Final = "elicitation/create"
+SAMPLE: Final = "sampling/createMessage"
+ROOTS: Final = "roots/list"
+LOG: Final = "notifications/message"
+PROGRESS: Final = "notifications/progress"
+
 ChangeKind = Literal["tools", "prompts", "resources", "resource"]
 
 CHANGE_METHODS: dict[ChangeKind, str] = {

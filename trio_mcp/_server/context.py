@@ -12,6 +12,7 @@ from .._errors import ToolError, TransportError
 from .._protocol.base import JsonObject
 from .._protocol.events import LOG_LEVELS, LogLevel
 from .._protocol.inputs import Root, SampleResult, SamplingMessage
+from .._protocol.names import LOG, PROGRESS
 from .._protocol.opening import ClientCapabilities, Implementation
 from .._rpc.interfaces import Envelope, Peer, Principal
 from .._wire.codec import PLAIN
@@ -119,7 +120,7 @@ class Context(Generic[L]):
             params["total"] = total
         if message is not None:
             params["message"] = message
-        await self.notify("notifications/progress", params)
+        await self.notify(PROGRESS, params)
 
     async def log(self, level: LogLevel, data: Any, *, logger: str | None = None) -> None:
         """Send any JSON value to the client's log, if it wants entries of that level."""
@@ -130,7 +131,7 @@ class Context(Generic[L]):
             await trio.lowlevel.checkpoint()
             return
         named = {} if logger is None else {"logger": logger}
-        await self.notify("notifications/message", {"level": level, "data": data, **named})
+        await self.notify(LOG, {"level": level, "data": data, **named})
 
     async def notify(self, method: str, params: Any = None) -> None:
         """Send any notification as part of this request. It is dropped if the caller has left."""

@@ -18,6 +18,7 @@ from .._protocol.inputs import (
     SampleResult,
     SamplingMessage,
 )
+from .._protocol.names import ELICIT, ROOTS, SAMPLE
 from .._protocol.opening import ClientCapabilities
 from .._protocol.revisions import Revision
 from .._protocol.schemas import Schema
@@ -27,8 +28,6 @@ from .fitting import fit, options
 from .params import read
 
 T = TypeVar("T")
-
-ELICIT, SAMPLE, ROOTS = "elicitation/create", "sampling/createMessage", "roots/list"
 
 _TYPES = Types()
 
