@@ -10,6 +10,7 @@ from typing import Any
 import trio
 
 from .._errors import HttpStatusError, McpError, RequestTimeout
+from .._protocol.statuses import CREDENTIALS_REFUSED
 from .._rpc.tasks import backoff, open_nursery
 from .config import Config
 from .connect import Target, as_transport, open_mcp_session
@@ -71,7 +72,7 @@ class _Member:
 def _may_pass(error: Exception) -> bool:
     # Trying a refused login again and again could lock the account, or keep opening a browser.
     if isinstance(error, HttpStatusError):
-        return error.status not in (401, 403, 407)
+        return error.status not in CREDENTIALS_REFUSED
     return isinstance(error, McpError) and getattr(error, "transient", True)  # `AuthError` says
 
 

@@ -9,7 +9,7 @@ import trio
 from .._errors import ConnectionLost, McpError
 from .._protocol.events import Change
 from .._rpc.interfaces import Transport
-from .._rpc.tasks import backoff
+from .._rpc.tasks import STABLE_AFTER, backoff
 from .._rpc.timer import Timer, untimed
 from .callbacks import Callbacks
 from .era import Era
@@ -17,7 +17,6 @@ from .line import Line
 from .opening import open_era
 
 _CLOSE_TIMEOUT = 10.0
-_STABLE_AFTER = 10.0  # a connection that lasted this long resets the back-off
 
 
 class _Attempt(Timer):
@@ -114,9 +113,8 @@ class Link:
     async def _run(self, attempt: _Attempt) -> None:
         try:
             with attempt.life:
-                if (
-                    self._not_before
-                ):  # a first attempt must reach the transport, which may have a stream to close
+                # No checkpoint before a first attempt: the transport may have a stream to close.
+                if self._not_before:
                     await trio.sleep_until(self._not_before)
                 with attempt:
                     while not await self._connect(attempt):
@@ -163,7 +161,7 @@ class Link:
     async def _watch(self, line: Line) -> None:
         opened_at = trio.current_time()
         cause = await line.connection.wait_lost()
-        if trio.current_time() - opened_at > _STABLE_AFTER:
+        if trio.current_time() - opened_at > STABLE_AFTER:
             self._failures = 0
         self._back_off()
         if not self.can_reconnect:

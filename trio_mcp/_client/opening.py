@@ -15,6 +15,7 @@ from .._errors import (
 )
 from .._protocol.names import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 from .._protocol.revisions import LATEST, LATEST_HANDSHAKE, REVISIONS, Revision
+from .._protocol.statuses import CREDENTIALS_REFUSED
 from .._rpc.tasks import open_background
 from .._rpc.timer import Timer
 from .era import Era
@@ -116,6 +117,6 @@ def _suggests_handshake(error: McpError) -> bool:
         case RemoteError():
             return error.code not in (HEADER_MISMATCH, MISSING_CAPABILITY)
         case HttpStatusError():
-            return error.status not in (401, 403, 407)
+            return error.status not in CREDENTIALS_REFUSED
     # Other subclasses, such as a failed login, would only fail again.
     return type(error) in (ProtocolError, TransportError) or isinstance(error, ConnectionLost)

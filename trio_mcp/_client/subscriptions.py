@@ -7,12 +7,11 @@ import trio
 
 from .._errors import HttpStatusError, McpError, RemoteError, Undelivered
 from .._protocol.events import Change, SubscriptionFilter
-from .._rpc.tasks import backoff
+from .._rpc.tasks import STABLE_AFTER, backoff
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from .link import Link
 
 _MAX_UNREAD = 10_000
-_STABLE_AFTER = 10.0
 
 
 def _everything(filter: SubscriptionFilter) -> list[Change]:
@@ -123,7 +122,7 @@ class Subscription:
                 if link.is_connected and reported is not self.granted:
                     reported = self.granted
                     link.era.line.callbacks.report(error)
-            failures = 1 if trio.current_time() - began > _STABLE_AFTER else failures + 1
+            failures = 1 if trio.current_time() - began > STABLE_AFTER else failures + 1
             await trio.sleep(backoff(failures))
 
 

@@ -17,6 +17,7 @@ from .._errors import (
 from .._protocol.events import Progress
 from .._protocol.lenient import read
 from .._protocol.names import LIMIT_REACHED
+from .._protocol.statuses import is_outage
 from .._protocol.tasks import META_PROGRESS, Task
 from .._rpc.tasks import backoff, call_back
 from .._wire.codec import PLAIN
@@ -140,7 +141,7 @@ class Follower:
         if isinstance(error, RemoteError):
             return error.code in (INTERNAL_ERROR, LIMIT_REACHED)
         if isinstance(error, HttpStatusError):
-            return error.status in (408, 429) or error.status >= 500
+            return is_outage(error.status)
         if isinstance(error, ConnectionLost):
             return self._link.can_reconnect and not error.command  # a child's tasks end with it
         return isinstance(error, TransportError)

@@ -10,6 +10,9 @@ import trio
 
 T = TypeVar("T")
 
+STABLE_AFTER = 10.0
+"""Seconds for which a connection or a subscription must last, for its back-off to start afresh."""
+
 
 @asynccontextmanager
 async def open_nursery() -> AsyncIterator[trio.Nursery]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from .._errors import ProtocolError
 from .._protocol.lenient import read
+from .._protocol.statuses import is_outage
 from .._transports.http.client_reply import Reply, failure
 from .._transports.http.targets import library_of
 from ._addresses import AddressGuard, parse_url, shown
@@ -31,7 +32,7 @@ class Answer(Struct):
 
     @property
     def is_transient(self) -> bool:
-        return self.status >= 500 or self.status in (408, 429)
+        return is_outage(self.status)
 
     def parse(self, type: type[T], what: str) -> T:
         try:

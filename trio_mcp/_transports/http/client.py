@@ -1,5 +1,7 @@
 """The client of Streamable HTTP, in both eras. Each request is a POST that runs in its caller's task."""
 
+import logging
+
 import trio
 from msgspec import Struct
 
@@ -13,6 +15,7 @@ from ..._errors import (
 from ..._protocol.headers import SESSION_HEADER, VERSION_HEADER
 from ..._protocol.names import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
 from ..._protocol.revisions import Revision
+from ..._protocol.statuses import CREDENTIALS_REFUSED
 from ..._rpc.inbound import CANCELLED
 from ..._rpc.interfaces import BARE, Envelope, Peer, Report
 from ..._rpc.limits import Limits
@@ -31,12 +34,15 @@ from ..._wire.jsonrpc import (
     encode_message,
 )
 from ..._wire.sse import Event, SseParser
-from .client_base import Errand, HttpConnection, error_in, logger
+from .client_base import Errand, HttpConnection, error_in
 from .client_reply import Reply, describe, is_transient
 from .client_sender import GET, POST, Sender
 from .client_sse import SseConnection, error_event
 
+logger = logging.getLogger("trio_mcp")
+
 _STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
+_WRONG_TRANSPORT = (400, 404, 405)  # what a server of one transport says to a request of the other
 _FALLBACK_TIMEOUT = 5.0
 _HEAD_START = 0.25
 _LISTEN_TIMEOUT = 0.75
@@ -141,7 +147,7 @@ class StreamableConnection(HttpConnection):
         except _OlderTransport as error:
             refusal = error
         except HttpStatusError as error:
-            if error.status not in (400, 404, 405):
+            if error.status not in _WRONG_TRANSPORT:
                 raise
             refusal = error
         older = SseConnection(self._sender, self._nursery, self._handler, self._limits, self._tell)
@@ -149,7 +155,7 @@ class StreamableConnection(HttpConnection):
             with Timer("the wait for an endpoint event", _FALLBACK_TIMEOUT):
                 await older.open()
         except (TransportError, RequestTimeout) as error:
-            if not isinstance(error, HttpStatusError) or error.status not in (400, 404, 405):
+            if not isinstance(error, HttpStatusError) or error.status not in _WRONG_TRANSPORT:
                 refusal.args = (f"{refusal}; nor does HTTP+SSE work: {error}",)
             raise refusal from error
         older.on_lost = self.lose
@@ -184,7 +190,7 @@ class StreamableConnection(HttpConnection):
         if self._notice_expiry(reply, body):
             self.check_open()
         answer = error_in(body)
-        if answer and answer.error and 400 <= reply.status < 500 and reply.status not in (401, 403, 407):
+        if answer and answer.error and 400 <= reply.status < 500 and reply.status not in CREDENTIALS_REFUSED:
             # With no id, it may be an HTTP+SSE server's word on `initialize`, or a proxy's on anything.
             is_ours = answer.id is None and reply.status == 400 and request.method != "initialize"
             if is_ours or same_id(request.id, answer.id) or answer.error.code in _STATELESS_ERRORS:
