@@ -12,11 +12,11 @@ import msgspec
 
 from .._protocol.base import JsonObject
 from .._protocol.schemas import follow
+from .._protocol.values import as_text, kind_of
 from .._text import excerpt
 from .._wire.codec import PLAIN
 from .terminal import Failure
 
-_KINDS = {type(None): "null", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _BOOLEANS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _MAX_SUBSCHEMAS = 200  # references may form a cycle
 
@@ -85,10 +85,6 @@ def describe(rule: Any, root: JsonObject) -> str:
     return " or ".join(parts) or "any"
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else PLAIN.encode(value).decode()
-
-
 def typed(text: str, rule: Any, root: JsonObject) -> Any:
     """`text` as the value that `rule` wants: untouched if that may be a string. Raises ValueError."""
     allowed, values = kinds(rule, root), choices(rule, root)
@@ -99,7 +95,7 @@ def typed(text: str, rule: Any, root: JsonObject) -> Any:
         value = PLAIN.decode(text.encode())
         if isinstance(value, float) and value.is_integer() and "integer" in allowed:
             value = int(value)
-        kind = _KINDS.get(type(value))
+        kind = kind_of(value)
         if is_untyped or value in values or kind in allowed or (kind == "integer" and "number" in allowed):
             return value
     if "boolean" in allowed and text.lower() in _BOOLEANS:

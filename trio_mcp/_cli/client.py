@@ -10,6 +10,7 @@ from .._protocol.content import TextContent
 from .._protocol.prompts import Prompt
 from .._protocol.resources import Resource
 from .._protocol.tools import CallToolResult, Tool
+from .._protocol.values import as_text
 from .._text import excerpt, safe_url
 from .._wire.jsonrpc import METHOD_NOT_FOUND
 from . import arguments, results
@@ -134,7 +135,7 @@ def _describe(entry: Any, as_json: bool) -> None:
         (
             name,
             arguments.describe(rule, schema),
-            "required" if name in arguments.required(schema) else arguments.as_text(rule.get("default", "")),
+            "required" if name in arguments.required(schema) else as_text(rule.get("default", "")),
             str(rule.get("description") or ""),
         )
         for name, rule in arguments.fields(schema).items()
@@ -145,9 +146,7 @@ def _describe(entry: Any, as_json: bool) -> None:
 
 def _check(name: str, result: CallToolResult) -> None:
     if result.is_error:
-        cause = " ".join(map(results.summary, result.content)) or arguments.as_text(
-            result.structured_content or ""
-        )
+        cause = " ".join(map(results.summary, result.content)) or as_text(result.structured_content or "")
         raise Failure(f"{name} failed: {cause}" if cause else f"{name} failed")
 
 
@@ -165,7 +164,7 @@ async def call(target: Target, name: str, words: Sequence[str], as_json: bool, o
         if result.content or result.structured_content is None:
             results.show(result.content, output)
         else:
-            results.show([TextContent(arguments.as_text(result.structured_content))], output)
+            results.show([TextContent(as_text(result.structured_content))], output)
 
 
 async def read(target: Target, uri: str, as_json: bool, output: str | None) -> None:
@@ -182,7 +181,7 @@ async def prompt(target: Target, name: str, words: Sequence[str], as_json: bool)
     given = arguments.split(words)
     async with target.session() as session:
         values = arguments.build(*given, _schema(await _find(session, name, "prompt")))
-        texts = {key: arguments.as_text(value) for key, value in values.items()}
+        texts = {key: as_text(value) for key, value in values.items()}
         with status(f"Getting {name}..."):
             result = await session.get_prompt(name, texts, on_progress=show_progress)
         if as_json:

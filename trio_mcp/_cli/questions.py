@@ -10,6 +10,7 @@ import trio
 from .._protocol.base import JsonObject
 from .._protocol.inputs import ElicitRequest, ElicitResult
 from .._protocol.schemas import peer_schema
+from .._protocol.values import as_text
 from . import arguments
 from .terminal import say, show_status
 
@@ -57,14 +58,14 @@ class Questions:
         titles = {
             str(each.get("const")): each.get("title") for each in arguments.alternatives(choosing, rule)
         }
-        values = map(arguments.as_text, arguments.choices(choosing, rule))
+        values = map(as_text, arguments.choices(choosing, rule))
         kind = ", ".join(f"{value} = {titles[value]}" if titles.get(value) else value for value in values)
         kind = kind or (
             "y/n" if rule.get("type") == "boolean" else rule.get("format") or arguments.describe(rule, rule)
         )
         notes = [kind, *["with commas between"] * is_list]
         if "default" in rule:
-            notes.append(f"default {arguments.as_text(rule['default'])}")
+            notes.append(f"default {as_text(rule['default'])}")
         elif not is_required:
             notes.append("optional")
         prompt = f"{rule.get('title') or name} ({'; '.join(map(str, notes))}): "

@@ -16,10 +16,11 @@ from .._client.session import Session
 from .._errors import ConnectionLost, HttpStatusError, McpError
 from .._protocol.events import LOG_LEVELS, LogLevel, LogMessage
 from .._protocol.revisions import REVISIONS
+from .._protocol.values import as_text
 from .._rpc.interfaces import Transport
 from .._text import SECRET_OPTION, excerpt, safe_url
 from .._transports.child import Stdio
-from .arguments import as_text, unknown
+from .arguments import unknown
 from .questions import Questions
 from .terminal import Failure, hide, keep_secret, say, show_status, status
 

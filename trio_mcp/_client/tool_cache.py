@@ -2,12 +2,12 @@
 
 import logging
 import math
-from typing import Any
 
 import trio
 
 from .._errors import ConnectionLost, RemoteError, RequestTimeout
 from .._protocol.tools import ListToolsResult, Tool
+from .._protocol.values import nests_within
 from .._rpc.tasks import backoff
 from .session import Session
 
@@ -126,18 +126,6 @@ class ToolCache:
         if self.failure is None:
             logger.warning("Cannot list tools: %s", error)
         self.failure = error
-
-
-def nests_within(value: Any, limit: int) -> bool:
-    level = [value]
-    for _ in range(limit + 1):
-        containers = [
-            it.values() if isinstance(it, dict) else it for it in level if isinstance(it, dict | list)
-        ]
-        if not containers:
-            return True
-        level = [child for container in containers for child in container]
-    return False
 
 
 def _is_shallow(tool: Tool) -> bool:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 
 from .._protocol.base import JsonObject
+from .._protocol.values import kind_of
 from .._wire.codec import PLAIN, Codec, DecodeHook, EncodeHook
 from . import models
-from .fitting import kind_of
 
 _DEFS = "#/$defs/"
 _BOUNDED = (int, float, str, bytes, list, tuple, set, frozenset, dict, Sequence, Mapping)  # by msgspec

@@ -7,7 +7,7 @@ from msgspec import Struct, to_builtins
 
 from .._protocol.base import JsonObject
 from .._protocol.prompts import Completion
-from .._wire.codec import PLAIN
+from .._protocol.values import as_text
 from .context import Context
 from .fitting import options
 from .functions import Function
@@ -41,7 +41,7 @@ class CompleteParams(Struct):
 def _as_texts(values: Iterable[Any]) -> list[str]:
     """Each value as a client would send it."""
     plain = [values] if isinstance(values, str) else to_builtins(list(values), enc_hook=str)
-    return [value if isinstance(value, str) else PLAIN.encode(value).decode() for value in plain]
+    return [as_text(value) for value in plain]
 
 
 class Completions:

@@ -9,24 +9,11 @@ import msgspec
 
 from .._protocol.base import JsonObject
 from .._protocol.schemas import follow
+from .._protocol.values import KINDS, kind_of
 from .._text import excerpt
 from .._wire.codec import PLAIN
 
 _MAX_VALUES = 100_000  # more than a model writes, and under a second's work
-
-_KINDS = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-
-
-def kind_of(value: object) -> str | None:
-    return _KINDS.get(type(value))
 
 
 def options(schema: Any, root: JsonObject) -> Iterator[JsonObject]:
@@ -75,7 +62,7 @@ def fit(value: Any, root: JsonObject, *, strict: bool = False) -> Any:
     def visit(value: Any, schema: Any) -> Any:
         next(budget)
         shape = schema
-        if not (isinstance(schema, dict) and schema.get("type", "") == _KINDS.get(type(value))):
+        if not (isinstance(schema, dict) and schema.get("type", "") == KINDS.get(type(value))):
             value, shape = _choose(value, list(options(schema, root)))
         if not shape or not isinstance(value, (dict, list)):
             return value

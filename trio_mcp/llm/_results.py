@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from .._client.tool_cache import nests_within
 from .._protocol.content import (
     AudioContent,
     Content,
@@ -18,6 +17,7 @@ from .._protocol.content import (
     TextContent,
 )
 from .._protocol.tools import CallToolResult
+from .._protocol.values import nests_within
 from .._text import excerpt
 from .._wire.codec import PLAIN
 from ._provider import Call, Media, Result

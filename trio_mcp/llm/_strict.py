@@ -3,6 +3,7 @@
 from collections import Counter
 
 from .._protocol.base import JsonObject
+from .._protocol.values import KINDS, kind_of
 from ._schemas import map_children, takes_null, tell, types_of
 
 _KEYWORDS = {
@@ -14,7 +15,6 @@ _KEYWORDS = {
 _KEYWORDS["integer"] = _KEYWORDS["number"]
 _ANYWHERE = {"type", "title", "description", "enum", "const"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _LIMITS = {"properties": 5000, "enum values": 1000, "characters in names and values": 120_000}
 _MAX_DEPTH = 10
 
@@ -42,9 +42,9 @@ def _convert(schema: JsonObject, depth: int, used: Counter[str]) -> JsonObject:
         return map_children(union, lambda option: _convert(inherited | option, depth, used))
 
     values = [schema["const"]] if "const" in schema else schema.get("enum", [])
-    if any(type(value) not in _SCALARS for value in values):
+    if any(kind_of(value) in (None, "array", "object") for value in values):
         raise ValueError("it has an array or object as a constant")
-    kinds = types_of(schema) or list(dict.fromkeys(_SCALARS[type(value)] for value in values))
+    kinds = types_of(schema) or list(dict.fromkeys(KINDS[type(value)] for value in values))
     if not kinds and "properties" in schema:
         kinds = ["object"]
     if not kinds or "prefixItems" in schema:
