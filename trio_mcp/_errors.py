@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
-from ._text import excerpt, printable
+from ._text import excerpt, printable, without_paths
 
 
 class McpError(Exception):
@@ -134,3 +134,8 @@ def callback_failure(what: str, cause: Exception) -> McpError:
     error = McpError(f"{what} raised {cause!r}")
     error.__cause__ = cause
     return error
+
+
+def for_third_party(error: McpError) -> str:
+    """Its text without a child's stderr and the paths of URLs, which may hold secrets."""
+    return without_paths(error.args[0] if isinstance(error, ConnectionLost) else str(error))

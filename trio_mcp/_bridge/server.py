@@ -11,7 +11,7 @@ import trio
 
 from .._client.connect import Target, as_transport
 from .._client.registry import is_enabled
-from .._errors import ConnectionLost, McpError, RemoteError
+from .._errors import McpError, RemoteError, for_third_party
 from .._protocol import names
 from .._protocol.base import JsonObject
 from .._protocol.events import Change, SubscriptionFilter
@@ -23,9 +23,9 @@ from .._rpc.interfaces import Envelope, Handler, Peer, Principal, Transport
 from .._rpc.limits import Limits
 from .._rpc.tasks import open_background
 from .._server.middleware import CallNext, ServerRequest
-from .._server.params import read as read_params
+from .._server.params import read as read_from_client
 from .._server.server import M, Server
-from .._text import excerpt, without_paths
+from .._text import excerpt
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Notification
 from .downstream import Call, Client, current_client
@@ -125,9 +125,9 @@ class _Bridge(Server):
         )
         if key not in self._pools:
             # A notification's sender has not been checked yet.
-            read_params(PLAIN.encode(capabilities), ClientCapabilities)
+            read_from_client(PLAIN.encode(capabilities), ClientCapabilities)
             options = self._options | {
-                "client_info": read_params(PLAIN.encode(info), Implementation) if info else None,
+                "client_info": read_from_client(PLAIN.encode(info), Implementation) if info else None,
                 "capabilities": _without_tasks(capabilities),
             }
             self._pools = {key: pool for key, pool in self._pools.items() if pool.is_in_use}
@@ -181,9 +181,9 @@ class _Bridge(Server):
             ) from None
         except McpError as error:
             logger.warning("The bridged server failed: %s", error)
-            # A child's stderr and the path of a URL are for the bridge's operator alone.
-            cause = without_paths(error.args[0] if isinstance(error, ConnectionLost) else str(error))
-            raise RemoteError(INTERNAL_ERROR, f"The bridged server failed: {cause}") from None
+            raise RemoteError(
+                INTERNAL_ERROR, f"The bridged server failed: {for_third_party(error)}"
+            ) from None
 
     async def _answer(self, call: Call, request: ServerRequest, call_next: CallNext) -> JsonObject:
         client, params = call.client, request.params
@@ -272,7 +272,7 @@ class _Bridge(Server):
                 for uri in wanted.resource_subscriptions:
                     self.resource_updated(uri)
 
-        wanted = read_params(PLAIN.encode(request.params.get("notifications")), SubscriptionFilter)
+        wanted = read_from_client(PLAIN.encode(request.params.get("notifications")), SubscriptionFilter)
         async with open_background() as nursery:
             request.params["notifications"] = await nursery.start(follow)
             return await call_next(request)

@@ -19,6 +19,7 @@ from .._protocol.events import Progress
 from .._protocol.lenient import read
 from .._protocol.names import CHANGE_METHODS, PROGRESS
 from .._protocol.revisions import REVISIONS
+from .._rpc.inbound import error_response
 from .._rpc.interfaces import BARE, Envelope, Peer, Transport
 from .._text import excerpt
 from .._transports.tap import Tap
@@ -218,7 +219,7 @@ class _FromServer:
         try:
             answer = await self._ask(request.method, read(request.params, JsonObject, "question"))
         except RemoteError as error:
-            return Response.failure(request.id, error.code, error.message, error.data)
+            return error_response(request, error)
         except McpError as error:
             return Response.failure(request.id, INTERNAL_ERROR, str(error))
         return Response(request.id, Raw(PLAIN.encode(answer)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import RemoteError
+from .._rpc.inbound import error_response
 from .._rpc.interfaces import BARE, Envelope, Peer
 from .._text import SECRET_NAME, safe_url
 from .._transports.tap import Tap
@@ -34,7 +35,7 @@ class _Traced:
         try:
             response = await self.peer.request(request, _Traced(back, self.back, self.there), envelope)
         except RemoteError as error:
-            _show(self.back, Response.failure(request.id, error.code, error.message, error.data))
+            _show(self.back, error_response(request, error))
             raise
         _show(self.back, response)
         return response

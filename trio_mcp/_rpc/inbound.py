@@ -29,6 +29,10 @@ def cancelled_id(notification: Notification) -> RequestId | None:
     return None
 
 
+def error_response(request: Request, error: RemoteError) -> Response:
+    return Response.failure(request.id, error.code, error.message, error.data)
+
+
 def too_many_requests(request: Request, limit: int) -> Response:
     return Response.failure(request.id, LIMIT_REACHED, f"more than max_requests ({limit}) are in flight")
 
@@ -38,7 +42,7 @@ async def answer(handler: Peer, request: Request, back: Peer, envelope: Envelope
     try:
         return await handler.request(request, back, envelope)
     except RemoteError as error:
-        return Response.failure(request.id, error.code, error.message, error.data)
+        return error_response(request, error)
     except Exception:
         logger.exception("The handler of %r failed", request.method)
         return Response.failure(request.id, INTERNAL_ERROR, "Internal error")

@@ -7,7 +7,7 @@ from msgspec import Raw
 from .._backplane.forwarding import Emit, portable, without_credentials
 from .._errors import RemoteError, TransportError
 from .._protocol.base import JsonObject
-from .._rpc.inbound import encode_response
+from .._rpc.inbound import encode_response, error_response
 from .._rpc.interfaces import BARE, Envelope, Peer
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import Notification, Request, Response
@@ -47,5 +47,5 @@ async def answer_forwarded(
     try:
         response = Response(request.id, Raw(await serve(request, _Back(emit), envelope)))
     except RemoteError as error:
-        response = Response.failure(request.id, error.code, error.message, error.data)
+        response = error_response(request, error)
     return encode_response(response)

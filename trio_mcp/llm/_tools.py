@@ -10,12 +10,18 @@ from msgspec import Struct, structs
 
 from .._client.lending import Lender
 from .._client.registry import RegisteredTool, ToolRegistry
-from .._errors import ConnectionLost, McpError, ProtocolError, RequestTimeout, ToolError, TransportError
+from .._errors import (
+    McpError,
+    ProtocolError,
+    RequestTimeout,
+    ToolError,
+    TransportError,
+    for_third_party,
+)
 from .._protocol.base import JsonObject
 from .._protocol.content import TextContent
 from .._protocol.tools import CallToolResult
 from .._rpc.tasks import call_back, open_nursery
-from .._text import without_paths
 from ._arguments import Parameters
 from ._provider import Call, Function, Media, Provider, Result
 from ._results import to_result
@@ -163,10 +169,11 @@ class ModelTools:
 
 
 def _failure(error: Exception) -> CallToolResult:
-    # A child's stderr and the path of a server's URL may hold secrets: they do not go to the provider.
-    text = error.args[0] if isinstance(error, ConnectionLost) else str(error)
-    if isinstance(error, TransportError | ProtocolError | RequestTimeout):
-        text = without_paths(text)
+    text = (
+        for_third_party(error)
+        if isinstance(error, TransportError | ProtocolError | RequestTimeout)
+        else str(error)
+    )
     return CallToolResult(content=[TextContent(text)], is_error=True)
 
 
