@@ -29,10 +29,12 @@ _MAX_UNTOLD = 10_000
 
 
 class Replica:
-    """Attributes:
-    shared: There may be others. If not, it runs no task and sends no message.
-    tasks: How many run here.
-    on_change: Takes another replica's change, or None when any change may have been missed.
+    """This process, as one of the server's replicas.
+
+    Attributes:
+        shared: There may be others. If not, it runs no task and sends no message.
+        tasks: How many run here.
+        on_change: Takes another replica's change, or None when any change may have been missed.
     """
 
     on_change: Callable[[Change | None], None]

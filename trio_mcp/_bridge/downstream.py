@@ -23,8 +23,7 @@ from .._protocol.names import (
     SAMPLE,
 )
 from .._protocol.revisions import REVISIONS, Revision
-from .._rpc.interfaces import BARE, Envelope, Handler, Peer
-from .._server.eras import DEAF
+from .._rpc.interfaces import BARE, DEAF, Envelope, Handler, Peer
 from .._server.inputs import Question
 from .._server.middleware import ServerRequest
 from .._wire.codec import PLAIN

@@ -60,7 +60,7 @@ async def serve(server: Server, listen: Listen) -> None:
         except ValueError as error:
             raise Failure(str(error)) from None
         say(f"Serving {server.name} at {address.url} (HTTP+SSE at {address.sse_url}). Ctrl-C stops it.")
-        if host != "localhost" and not is_loopback(host):
+        if not is_loopback(host):
             say(f"warning: anyone who can reach {host} port {address.port} can call it, with no login")
 
 

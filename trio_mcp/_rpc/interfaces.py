@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import trio
 from msgspec import Struct
 
-from .._errors import ConnectionLost, McpError, Undelivered
+from .._errors import ConnectionLost, McpError, TransportError, Undelivered
 from .._protocol.revisions import Revision
 from .._wire.buffer import Frame
 from .._wire.jsonrpc import Notification, Request, Response
@@ -71,6 +71,19 @@ class Peer(Protocol):
 
     async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
         """Pass on a notification. Local code must return promptly, unless it is an exchange's `back`."""
+
+
+class _Deaf:
+    """Where messages go that nobody can receive."""
+
+    async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
+        raise TransportError("nobody is there to answer")
+
+    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
+        await trio.lowlevel.checkpoint()
+
+
+DEAF = _Deaf()
 
 
 class Connection(Peer, ABC):

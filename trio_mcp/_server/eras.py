@@ -9,16 +9,16 @@ import trio
 from msgspec import Raw, Struct
 
 from .._backplane.forwarding import Gone
-from .._errors import McpError, RemoteError, ToolError, TransportError
+from .._errors import McpError, RemoteError, ToolError
 from .._protocol.base import JsonObject
 from .._protocol.events import Change, LogLevel, SubscriptionFilter
 from .._protocol.names import META_CAPABILITIES, META_SERVER_INFO, META_SUBSCRIPTION_ID
 from .._protocol.opening import ClientCapabilities, Implementation, InitializeRequest
 from .._protocol.revisions import LATEST, LATEST_HANDSHAKE, REVISIONS, Revision
 from .._protocol.tasks import TASKS
-from .._rpc.interfaces import BARE, Envelope, Peer
+from .._rpc.interfaces import DEAF, Envelope, Peer
 from .._wire.codec import PLAIN
-from .._wire.jsonrpc import EMPTY, INVALID_PARAMS, INVALID_REQUEST, Notification, Request, Response
+from .._wire.jsonrpc import EMPTY, INVALID_PARAMS, INVALID_REQUEST, Request
 from .changes import Listener
 from .context import Context
 from .core import Core, Method
@@ -323,16 +323,3 @@ class Handshake(Era):
         "resources/subscribe": _of_era(_subscribe),
         "resources/unsubscribe": _of_era(_unsubscribe),
     }
-
-
-class _Deaf:
-    """Where messages go that nobody can receive."""
-
-    async def request(self, request: Request, back: Peer, envelope: Envelope = BARE, /) -> Response:
-        raise TransportError("nobody is there to answer")
-
-    async def notify(self, notification: Notification, envelope: Envelope = BARE, /) -> None:
-        await trio.lowlevel.checkpoint()
-
-
-DEAF = _Deaf()

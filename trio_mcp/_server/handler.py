@@ -1,5 +1,7 @@
 """One client's connection or session: each request goes to the era that it belongs to."""
 
+import logging
+
 import trio
 from msgspec import Raw
 
@@ -8,16 +10,18 @@ from .._protocol.headers import VERSION_HEADER
 from .._protocol.names import LIMIT_REACHED, META_VERSION, UNSUPPORTED_VERSION
 from .._protocol.revisions import LATEST, REVISIONS, WITHOUT_VERSION_HEADER, Revision
 from .._rpc.inbound import answer
-from .._rpc.interfaces import BARE, Envelope, Peer
+from .._rpc.interfaces import BARE, DEAF, Envelope, Peer
 from .._rpc.tracing import traced
 from .._text import excerpt
 from .._wire.buffer import too_large
 from .._wire.jsonrpc import INVALID_PARAMS, Notification, Request, Response
 from .context import Context
-from .core import Core, logger
-from .eras import DEAF, Era, Handshake, Stateless
+from .core import Core
+from .eras import Era, Handshake, Stateless
 from .mirroring import mismatch
 from .params import read_params
+
+logger = logging.getLogger("trio_mcp")
 
 
 def _unsupported(version: str) -> RemoteError:

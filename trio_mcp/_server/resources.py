@@ -22,6 +22,7 @@ from .completions import Completers, Completions
 from .context import Context
 from .functions import Function, TypedArguments
 from .inputs import InputRequired
+from .results import as_object
 from .templates import UriTemplate
 
 _PARENT = re.compile(r"(?:^|[/\\])\.\.(?:$|[/\\])")
@@ -83,7 +84,7 @@ class ResourceEntry(Entry):
         if isinstance(value, InputRequired):
             return value
         if isinstance(value, ReadResourceResult):
-            rest = PLAIN.decode(self._types.encode(replace(value, contents=[])))
+            rest = as_object(replace(value, contents=[]), self._types)
             return {**self._hints, **rest, "contents": value.contents}
         return {**self._hints, "contents": self._contents(uri, value)}
 

@@ -21,7 +21,7 @@ from .._protocol.tools import ToolAnnotations
 from .._rpc.interfaces import Handler, Peer
 from .._rpc.limits import Limits
 from .._transports.stdio import serve_stdio
-from .._wire.codec import PLAIN, DecodeHook, EncodeHook
+from .._wire.codec import DecodeHook, EncodeHook
 from .._wire.jsonrpc import Request
 from .annotations import Types
 from .completions import Completers
@@ -36,6 +36,7 @@ from .middleware import Middleware
 from .params import Params, read_params
 from .prompts import PromptEntry
 from .resources import ResourceEntry, file_reader
+from .results import as_object
 from .state import Tokens
 from .tools import ToolEntry
 
@@ -280,7 +281,7 @@ class Server(Replicated):
 
             async def call(ctx: Context, params: Params) -> JsonObject:
                 value = await served.call(ctx, arguments.read(params.raw))
-                return {} if value is None else PLAIN.decode(core.types.encode(value), dict[str, Any])
+                return {} if value is None else as_object(value, core.types)
 
             core.methods[name] = call
             core.custom.add(name)
