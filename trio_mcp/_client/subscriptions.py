@@ -6,22 +6,12 @@ from typing import Self
 import trio
 
 from .._errors import HttpStatusError, McpError, RemoteError, Undelivered
-from .._protocol.events import Change, SubscriptionFilter
+from .._protocol.events import Change, SubscriptionFilter, changes_in, is_within
 from .._rpc.tasks import STABLE_AFTER, backoff
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from .link import Link
 
 _MAX_UNREAD = 10_000
-
-
-def _everything(filter: SubscriptionFilter) -> list[Change]:
-    lists = {
-        Change("tools"): filter.tools_list_changed,
-        Change("prompts"): filter.prompts_list_changed,
-        Change("resources"): filter.resources_list_changed,
-    }
-    chosen = [change for change, wanted in lists.items() if wanted]
-    return chosen + [Change("resource", uri) for uri in filter.resource_subscriptions]
 
 
 class Subscription:
@@ -38,7 +28,7 @@ class Subscription:
         self.wanted = wanted
         self.granted = SubscriptionFilter()
         self._on_change = on_change
-        self._asked = set(_everything(wanted))
+        self._asked = set(changes_in(wanted))
         self._uris = tuple(wanted.resource_subscriptions)
         self._unread: dict[Change, None] = {}
         self._readers = trio.lowlevel.ParkingLot()
@@ -63,14 +53,14 @@ class Subscription:
     def established(self, granted: SubscriptionFilter) -> None:
         self.granted = granted
         if self._started.is_set():
-            for change in _everything(self.wanted):
+            for change in changes_in(self.wanted):
                 self.deliver(change)
         self._started.set()
 
     def deliver(self, change: Change) -> None:
         if change not in self._asked:
             # A server may name the part of a resource that changed.
-            whole = next((uri for uri in self._uris if _is_within(change.uri or "", uri)), None)
+            whole = next((uri for uri in self._uris if is_within(change.uri or "", uri)), None)
             if whole is None:
                 return
             if len(self._unread) >= _MAX_UNREAD:
@@ -124,11 +114,6 @@ class Subscription:
                     link.era.line.callbacks.report(error)
             failures = 1 if trio.current_time() - began > STABLE_AFTER else failures + 1
             await trio.sleep(backoff(failures))
-
-
-def _is_within(part: str, whole: str) -> bool:
-    rest = part.removeprefix(whole.rstrip("/"))
-    return rest != part and rest[:1] in ("", "/", "#", "?")
 
 
 def _is_final(error: McpError) -> bool:

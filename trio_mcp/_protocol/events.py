@@ -50,3 +50,19 @@ class Change(Struct, frozen=True):
 
     kind: ChangeKind
     uri: str | None = None
+
+
+def changes_in(filter: SubscriptionFilter) -> list[Change]:
+    lists = {
+        Change("tools"): filter.tools_list_changed,
+        Change("prompts"): filter.prompts_list_changed,
+        Change("resources"): filter.resources_list_changed,
+    }
+    chosen = [change for change, wanted in lists.items() if wanted]
+    return chosen + [Change("resource", uri) for uri in filter.resource_subscriptions]
+
+
+def is_within(part: str, whole: str) -> bool:
+    """Whether the URI `part` is `whole`, or names a part of it. A server may report a change by either."""
+    rest = part.removeprefix(whole.rstrip("/"))
+    return rest != part and rest[:1] in ("", "/", "#", "?")

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from .._backplane.forwarding import Gone
 from .._errors import McpError, RemoteError, ToolError
 from .._protocol.base import JsonObject
-from .._protocol.events import Change, LogLevel, SubscriptionFilter
+from .._protocol.events import Change, LogLevel, SubscriptionFilter, changes_in
 from .._protocol.names import META_CAPABILITIES, META_SERVER_INFO, META_SUBSCRIPTION_ID
 from .._protocol.opening import ClientCapabilities, Implementation, InitializeRequest
 from .._protocol.revisions import LATEST, LATEST_HANDSHAKE, REVISIONS, Revision
@@ -209,17 +209,11 @@ class Stateless(Era):
         wanted = read(params.raw, _ListenParams).notifications
         if read(params.raw, _ListenForTasks).notifications.get("taskIds"):
             require_tasks(ctx)  # and even then they are not granted: tasks are polled
-        lists = {
-            Change("tools"): wanted.tools_list_changed,
-            Change("prompts"): wanted.prompts_list_changed,
-            Change("resources"): wanted.resources_list_changed,
-        }
         tag = {"_meta": {META_SUBSCRIPTION_ID: ctx.request_id}}
         listener = Listener(self.core.changes, self.core.limits.max_queued_output)
         self._listeners.add(listener)
         try:
-            listener.add(change for change, on in lists.items() if on)
-            listener.add(Change("resource", uri) for uri in wanted.resource_subscriptions)
+            listener.add(changes_in(wanted))
             await ctx.notify("notifications/subscriptions/acknowledged", {**tag, "notifications": wanted})
             if ctx._back is not None and not self._closed:
                 await listener.deliver(ctx._back, tag)
