@@ -463,3 +463,20 @@ async def test_logs_of_work_left_behind_reach_no_other_caller(autojump_clock):
         unchecked = {"_meta": meta | {META_CAPABILITIES: {"extensions": 5}}}
         await handler.notify(Notification("notifications/odd", Raw(json.dumps(unchecked).encode())))
         assert (await handler.request(call, back)).error is None
+
+
+async def test_a_change_to_part_of_a_resource_is_not_told_of_one_whose_uri_starts_alike():
+    async with bridged(("pipe", NEW), ("pipe", NEW)) as (origin, connect):
+
+        @origin.middleware
+        async def report_a_part(request, call_next):
+            if request.method == "subscriptions/listen":
+                request.params["notifications"]["resourceSubscriptions"].append("notes://today/noon")
+            return await call_next(request)
+
+        wanted = {"tools": True, "resources": ["notes://to", "notes://today"]}
+        async with connect() as session, session.open_subscription(**wanted) as changes:
+            origin.resource_updated("notes://today/noon")
+            origin.list_changed("tools")
+            heard = [await anext(changes), await anext(changes)]
+    assert heard == [Change("resource", "notes://today"), Change("tools")]

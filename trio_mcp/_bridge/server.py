@@ -14,7 +14,7 @@ from .._client.registry import is_enabled
 from .._errors import McpError, RemoteError, for_third_party
 from .._protocol import names
 from .._protocol.base import JsonObject
-from .._protocol.events import Change, SubscriptionFilter
+from .._protocol.events import Change, SubscriptionFilter, is_within
 from .._protocol.lenient import read
 from .._protocol.opening import ClientCapabilities, Implementation
 from .._protocol.tasks import TASKS
@@ -331,7 +331,7 @@ class _Bridge(Server):
             self.resource_updated(change.uri)
         else:  # A part of one.
             for uri in uris:
-                if str(change.uri).startswith(uri.rstrip("/")):
+                if is_within(str(change.uri), uri):
                     self.resource_updated(uri)
 
 
