@@ -25,7 +25,7 @@ T = TypeVar("T")
 if TYPE_CHECKING:
     import typing_extensions
 
-    from .eras import Era
+    from .era import Era
     from .tasks import Job
     from .waiting import WaitingCall
 

@@ -17,9 +17,11 @@ from .._wire.buffer import too_large
 from .._wire.jsonrpc import INVALID_PARAMS, Notification, Request, Response
 from .context import Context
 from .core import Core
-from .eras import Era, Handshake, Stateless
+from .era import Era
+from .handshake import Handshake
 from .mirroring import mismatch
 from .params import read_params
+from .stateless import Stateless
 
 logger = logging.getLogger("trio_mcp")
 

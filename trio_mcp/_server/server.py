@@ -27,17 +27,19 @@ from .annotations import Types
 from .completions import Completers
 from .context import Context
 from .core import Core
-from .eras import Handshake, Stateless
+from .directory import file_reader
 from .forwarded import KIND, answer_forwarded
 from .functions import Function, TypedArguments
 from .handler import ServerHandler
+from .handshake import Handshake
 from .lifetime import Lifetime
 from .middleware import Middleware
 from .params import Params, read_params
 from .prompts import PromptEntry
-from .resources import ResourceEntry, file_reader
+from .resources import ResourceEntry
 from .results import as_object
 from .state import Tokens
+from .stateless import Stateless
 from .tools import ToolEntry
 
 if TYPE_CHECKING:

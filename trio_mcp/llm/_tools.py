@@ -10,14 +10,7 @@ from msgspec import Struct, structs
 
 from .._client.lending import Lender
 from .._client.registry import RegisteredTool, ToolRegistry
-from .._errors import (
-    McpError,
-    ProtocolError,
-    RequestTimeout,
-    ToolError,
-    TransportError,
-    for_third_party,
-)
+from .._errors import McpError, ProtocolError, RequestTimeout, ToolError, TransportError, for_third_party
 from .._protocol.base import JsonObject
 from .._protocol.content import TextContent
 from .._protocol.tools import CallToolResult
@@ -169,11 +162,9 @@ class ModelTools:
 
 
 def _failure(error: Exception) -> CallToolResult:
-    text = (
-        for_third_party(error)
-        if isinstance(error, TransportError | ProtocolError | RequestTimeout)
-        else str(error)
-    )
+    text = str(error)
+    if isinstance(error, TransportError | ProtocolError | RequestTimeout):
+        text = for_third_party(error)
     return CallToolResult(content=[TextContent(text)], is_error=True)
 
 
