@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct
 
 # Possessive, so that time is linear. Unquoted values are taken loosely: servers leave URLs bare.
 _ITEM = re.compile(r'([^\s,="]++)(?:[ \t]*+=[ \t]*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*+)))?', re.DOTALL)
@@ -39,3 +42,29 @@ def write_challenge(scheme: str, parameters: Mapping[str, str | None]) -> str:
         if value
     )
     return f"{scheme} {', '.join(quoted)}".rstrip()
+
+
+class Challenge(Struct, frozen=True):
+    """Why the server refused a request."""
+
+    parameters: dict[str, str] = {}
+    only_dpop: bool = False
+    peer: str | None = None
+
+    @classmethod
+    def of(cls, headers: Any, peer: str | None = None) -> "Challenge":
+        schemes = parse_challenges(headers.get("www-authenticate", ""))
+        parameters = schemes.get("dpop", {}) | schemes.get("bearer", {})
+        return cls(parameters, "dpop" in schemes and "bearer" not in schemes, peer)
+
+    @property
+    def error(self) -> str | None:
+        return self.parameters.get("error")
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        return words(self.parameters.get("scope", ""))
+
+    @property
+    def is_step_up(self) -> bool:
+        return self.error == "insufficient_scope"

@@ -5,8 +5,8 @@ import logging
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncGenerator, Collection, Generator, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import httpx
@@ -14,13 +14,13 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._rpc.tasks import open_background
 from .._rpc.timer import untimed
-from ._addresses import AddressGuard, canonical, login_key, origin, parse_url, shown
-from ._challenges import parse_challenges, words
+from ._addresses import AddressGuard, canonical, login_key, origin, shown
+from ._challenges import Challenge, words
 from ._discovery import IssuerMetadata, ResourceMetadata, discover, same_issuer
 from ._errors import AuthError, LoginRequired, explain
 from ._signing import dpop_proof, new_dpop_key
+from ._site import Site
 from ._store import Client, Login, TokenStore
 from ._tokens import exchange
 from ._web import TIMEOUT, Web, open_web
@@ -30,82 +30,6 @@ logger = logging.getLogger("trio_mcp.auth")
 _MAX_RENEWALS = 3  # For one request: a refresh, a login and a step-up.
 _MAX_SENDS = 8
 _REST = 60
-_GRACE = 5  # A session has 10 s to close.
-
-
-class Challenge(Struct, frozen=True):
-    """Why the server refused a request."""
-
-    parameters: dict[str, str] = {}
-    only_dpop: bool = False
-    peer: str | None = None
-
-    @classmethod
-    def of(cls, headers: Any, peer: str | None = None) -> "Challenge":
-        schemes = parse_challenges(headers.get("www-authenticate", ""))
-        parameters = schemes.get("dpop", {}) | schemes.get("bearer", {})
-        return cls(parameters, "dpop" in schemes and "bearer" not in schemes, peer)
-
-    @property
-    def error(self) -> str | None:
-        return self.parameters.get("error")
-
-    @property
-    def scopes(self) -> tuple[str, ...]:
-        return words(self.parameters.get("scope", ""))
-
-    @property
-    def is_step_up(self) -> bool:
-        return self.error == "insufficient_scope"
-
-
-class Site:
-    """What one flow knows of one server."""
-
-    def __init__(self, key: str) -> None:
-        self.key = key
-        self.origin = origin(parse_url(key))
-        self.lock = trio.Lock()
-        self.login: Login | None = None
-        self.stored: Login | None = None  # What the store held when last read or written.
-        self.renew_at = -math.inf  # The store has not been read yet.
-        self.nonce: str | None = None
-        self.failure: AuthError | None = None
-        self.asked: Login | None = None  # The last that this flow got, and did not find in the store.
-        self.rests_until = self.hung_until = -math.inf
-        self.denied: tuple[tuple[str, ...], float] = (), -math.inf  # Scopes not to ask for, and until when.
-
-    def use(self, login: Login | None) -> None:
-        self.login = login
-        self.renew_at = math.inf  # The server will say when.
-        if login and login.refresh_token and login.expires_at is not None:
-            self.renew_at = login.expires_at - min(30, (login.expires_at - login.issued_at) / 10)
-
-    def was_withheld(self, scopes: tuple[str, ...]) -> bool:
-        """Whether asking for `scopes` would only repeat a request that did not get them."""
-        if self.denied[0] == scopes and trio.current_time() < self.denied[1]:
-            return True
-        return all(login and set(scopes) <= set(login.scopes) for login in (self.asked, self.login))
-
-    @asynccontextmanager
-    async def finishing(self) -> AsyncIterator[None]:
-        """Gives the block some seconds more when it is cancelled, unless that has just been in vain."""
-        scope = trio.CancelScope(shield=True)
-
-        async def notice_cancellation() -> None:
-            try:
-                await trio.sleep_forever()
-            finally:
-                now = trio.current_time()
-                scope.deadline = now + _GRACE if now > self.hung_until else now
-
-        async with open_background() as nursery:
-            nursery.start_soon(notice_cancellation)
-            with scope:
-                yield
-            if scope.cancelled_caught:
-                self.hung_until = trio.current_time() + TIMEOUT
-                await trio.lowlevel.checkpoint()
 
 
 class Errand(Struct):

@@ -16,12 +16,13 @@ from .._rpc.tasks import call_back
 from .._transports.http.client_sender import POST, Sender
 from .._transports.http.targets import Http
 from ._addresses import shown
-from ._challenges import words
+from ._challenges import Challenge, words
 from ._discovery import IssuerMetadata
 from ._errors import AuthError, LoginRequired, explain
-from ._flow import Challenge, Errand, Flow, Site
+from ._flow import Errand, Flow
 from ._loopback import catch_redirect, listen, open_system_browser, parse_redirect
 from ._signing import digest
+from ._site import Site
 from ._store import Client, Login, MemoryStore, TokenStore
 from ._tokens import auth_method, check_reply, exchange
 from ._web import TIMEOUT, Web
