@@ -27,7 +27,7 @@ _HOMES = {
     "open_mcp_group": "_client.group",
     "ToolRegistry": "_client.registry",
     "Subscription": "_client.subscriptions",
-    "HttpAddress": "_transports.http.host",
+    "HttpAddress": "_transports.http_server.host",
     "Session": "_client.session",
     "open_mcp_session": "_client.connect",
     "Principal": "_rpc.interfaces",
@@ -38,7 +38,7 @@ _HOMES = {
     "ServerRequest": "_server.middleware",
     "Server": "_server.server",
     "Stdio": "_transports.child",
-    "serve_http": "_transports.http.host",
+    "serve_http": "_transports.http_server.host",
     "Http": "_transports.http.targets",
     "Sse": "_transports.http.targets",
     "serve_stdio": "_transports.stdio",
@@ -60,8 +60,8 @@ if TYPE_CHECKING:
     from ._server.middleware import ServerRequest
     from ._server.server import Server
     from ._transports.child import Stdio
-    from ._transports.http.host import HttpAddress, serve_http
     from ._transports.http.targets import Http, Sse
+    from ._transports.http_server.host import HttpAddress, serve_http
     from ._transports.stdio import serve_stdio
     from ._transports.streams import serve_stream
 else:

@@ -4,8 +4,8 @@ import pytest
 
 from tests.http_server.support import Shop, builtin, rpc, text_of, tool
 from trio_mcp import Principal
-from trio_mcp._transports.http.exchange import HttpRequest, Refusal
-from trio_mcp._transports.http.origins import OriginPolicy
+from trio_mcp._transports.http_server.exchange import HttpRequest, Refusal
+from trio_mcp._transports.http_server.origins import OriginPolicy
 
 LIST = rpc("tools/list")
 APP = "https://app.example.com"

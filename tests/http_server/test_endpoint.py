@@ -8,7 +8,7 @@ import trio
 
 from tests.http_server.support import META, Shop, builtin, initialize, rpc, stateless, text_of, tool
 from trio_mcp import RemoteError, open_mcp_session
-from trio_mcp._transports.http import event_stream
+from trio_mcp._transports.http_server import event_stream
 
 ECHO = tool("echo", text="hi")
 LISTEN = rpc("subscriptions/listen", {"notifications": {"toolsListChanged": True}})

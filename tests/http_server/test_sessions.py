@@ -8,8 +8,8 @@ import trio
 
 from tests.http_server.support import Shop, builtin, initialize, rpc, text_of, tool
 from tests.tasks.app import Names, token
-from trio_mcp._transports.http.event_stream import EventStream
-from trio_mcp._transports.http.sessions import Session
+from trio_mcp._transports.http_server.event_stream import EventStream
+from trio_mcp._transports.http_server.sessions import Session
 
 PING = rpc("ping")
 CANCEL = rpc("notifications/cancelled", {"requestId": 1}, id=None)

@@ -42,8 +42,8 @@ async def serve(server: Server, listen: Listen) -> None:
             say(f"Serving {server.name} on stdin and stdout, which is for a program. For a URL, add --http.")
         await serve_stdio(server)
         return
-    from .._transports.http.host import serve_http
-    from .._transports.http.origins import is_loopback
+    from .._transports.http_server.host import serve_http
+    from .._transports.http_server.origins import is_loopback
 
     host = listen.host or "127.0.0.1"
     start = partial(

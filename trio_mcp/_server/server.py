@@ -43,8 +43,8 @@ from .stateless import Stateless
 from .tools import ToolEntry
 
 if TYPE_CHECKING:
-    from .._transports.http.asgi import AsgiApp
-    from .._transports.http.endpoint import Options
+    from .._transports.http_server.asgi import AsgiApp
+    from .._transports.http_server.endpoint import Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
@@ -347,7 +347,7 @@ class Server(Replicated):
 
     def asgi_app(self, **options: "Unpack[Options]") -> "AsgiApp":
         """The HTTP endpoint as an application for an ASGI server that runs on Trio. See `serve_http`."""
-        from .._transports.http.asgi import asgi_app
+        from .._transports.http_server.asgi import asgi_app
 
         return asgi_app(self, **options)
 

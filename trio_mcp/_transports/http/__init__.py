@@ -1,1 +1,1 @@
-"""Streamable HTTP and HTTP+SSE, on both sides."""
+"""The clients of Streamable HTTP and HTTP+SSE. The built-in host shares their `sockets`."""

@@ -21,7 +21,7 @@ from ..._rpc.limits import Limits
 from ..._rpc.tasks import open_background, open_nursery
 from .endpoint import Endpoint, Options
 from .exchange import over_limit
-from .host_connection import HttpConnection
+from .host_connection import HostConnection
 from .origins import is_loopback
 from .uploads import Uploads
 
@@ -58,9 +58,9 @@ class Host:
         self.loopback = loopback
         self.date_header = b""
         self.uploads = Uploads(limits)
-        self.unwatched: set[HttpConnection] = set()
+        self.unwatched: set[HostConnection] = set()
         self._watch_wanted = trio.Event()
-        self._connections: set[HttpConnection] = set()
+        self._connections: set[HostConnection] = set()
         self._refusing = 0
 
     async def run(
@@ -82,7 +82,7 @@ class Host:
                     connection.drop()
             await self.endpoint.drain()
 
-    def watch_soon(self, connection: HttpConnection) -> None:
+    def watch_soon(self, connection: HostConnection) -> None:
         self.unwatched.add(connection)
         if not self._watch_wanted.is_set():
             self._watch_wanted.set()
@@ -131,7 +131,7 @@ class Host:
         with ExitStack() as unless_served:
             unless_served.enter_context(sock)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            connection = HttpConnection(self, sock)
+            connection = HostConnection(self, sock)
             if len(self._connections) < self.limits.max_connections:
                 self._connections.add(connection)
                 nursery.start_soon(self._serve, connection)
@@ -142,13 +142,13 @@ class Host:
                 return
             unless_served.pop_all()
 
-    async def _serve(self, connection: HttpConnection) -> None:
+    async def _serve(self, connection: HostConnection) -> None:
         try:
             await connection.serve()
         finally:
             self._connections.discard(connection)
 
-    async def _refuse(self, connection: HttpConnection) -> None:
+    async def _refuse(self, connection: HostConnection) -> None:
         try:
             await connection.serve(over_limit("connections are open", self.limits, "max_connections"))
         finally:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ..http.sockets import BROKEN, READ_SIZE, Socket
 from .exchange import Exchange, Headers, HttpRequest, Refusal, too_slow
 from .request_parser import RequestParser
-from .sockets import BROKEN, READ_SIZE, Socket
 
 if TYPE_CHECKING:
     from .host import Host
@@ -28,7 +28,7 @@ def _encode_head(status: int, headers: Headers) -> bytes:
     return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{fields}".encode()
 
 
-class HttpConnection(Exchange):
+class HostConnection(Exchange):
     """Serves requests one after another, and is the `Exchange` of the current one.
 
     Attributes:
