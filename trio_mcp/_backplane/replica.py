@@ -190,3 +190,8 @@ class Replicated(Service):
     """A service whose sessions can be reached through its other replicas."""
 
     _replica: Replica
+
+
+def shared_replica(service: Service) -> Replica | None:
+    """The service's replica, if there may be others."""
+    return service._replica if isinstance(service, Replicated) and service._replica.shared else None

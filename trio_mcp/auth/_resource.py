@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from .._rpc.interfaces import Principal
 from .._rpc.tasks import call_back
-from .._transports.http_server.guard import HttpRequest, Refusal
+from .._transports.http_server.exchange import HttpRequest, Refusal
 from .._wire.codec import PLAIN
 from .._wire.jsonrpc import INTERNAL_ERROR
 from ._challenges import words, write_challenge

@@ -1,12 +1,9 @@
 """The MCP endpoint, under either host: from an HTTP request to the exchange or session that it is for."""
 
 import logging
-import math
-import re
-import time
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager, nullcontext
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypedDict
 from urllib.parse import parse_qs
 
@@ -15,36 +12,22 @@ import trio
 from ..._backplane.forwarding import Desk, without_credentials
 from ..._protocol.headers import SESSION_HEADER, VERSION_HEADER
 from ..._protocol.names import META_VERSION
-from ..._protocol.revisions import REVISIONS, WITHOUT_VERSION_HEADER, Revision
-from ..._rpc.interfaces import Envelope, Peer, Principal, Service
+from ..._protocol.revisions import REVISIONS, WITHOUT_VERSION_HEADER
+from ..._rpc.interfaces import Envelope, Principal, Service
 from ..._rpc.tasks import open_background
-from ..._text import excerpt
-from ..._wire.jsonrpc import (
-    INTERNAL_ERROR,
-    METHOD_NOT_FOUND,
-    BadMessage,
-    Message,
-    Notification,
-    Request,
-    RequestId,
-    decode_message,
-)
+from ..._wire.jsonrpc import INTERNAL_ERROR, METHOD_NOT_FOUND, Notification, Request, decode_message
 from . import tunnel
-from .event_stream import EventStream
-from .exchange import JSON, Exchange, Headers, HttpRequest, Refusal
-from .guard import Guard
+from .checks import Body, check_body, check_content, check_takes_events, id_of, read_accept, read_version
+from .exchange import JSON, Exchange, HttpRequest, Refusal
+from .guard import Guard, expiry, until_expiry
+from .handshake import answer_post, initialize, send_stream
 from .origins import OriginPolicy, foreign_origin, preflight_headers
-from .sessions import Reply, Session, Sessions
+from .sessions import Session, Sessions
 from .stateless import answer_stateless, read_meta
 
 logger = logging.getLogger("trio_mcp")
 
-Body = Message | BadMessage | list[Message | BadMessage]
-
-_EVENT_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
-_EXPIRY_GRACE = 30.0
 _NO_LIMIT = nullcontext()
-_UNWANTED = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 
 class Options(TypedDict, total=False):
@@ -59,37 +42,9 @@ class Options(TypedDict, total=False):
     auth: Guard | None
 
 
-@lru_cache(64)
-def _read_accept(header: str) -> tuple[bool, bool]:
-    """Whether the client takes JSON, and whether it takes an event stream."""
-    items = (header.lower() or "*/*").split(",")
-    wanted = {item.partition(";")[0].strip(): not _UNWANTED.search(item) for item in items}
-    anything = wanted.get("*/*", False)
-    return (
-        wanted.get("application/json", wanted.get("application/*", anything)),
-        wanted.get("text/event-stream", wanted.get("text/*", anything)),
-    )
-
-
 def _route(path: str | None) -> str | None:
     """A path as it is compared: both slash forms are served."""
     return None if path is None else f"/{path.strip('/')}".rstrip("/")
-
-
-def _id_of(body: Body) -> RequestId | None:
-    return body.id if isinstance(body, Request) else None
-
-
-def _expiry(principal: Principal | None) -> float:
-    """When a stream that `principal` opened must end, on Trio's clock: soon after its token does."""
-    exp = principal and principal.claims.get("exp")
-    if not isinstance(exp, int | float):
-        return math.inf
-    return trio.current_time() + max(0, min(exp, 1e18) - time.time()) + _EXPIRY_GRACE
-
-
-def _until_expiry(principal: Principal | None) -> trio.CancelScope:
-    return trio.CancelScope(deadline=_expiry(principal))
 
 
 class Endpoint:
@@ -229,11 +184,7 @@ class Endpoint:
 
     async def _read(self, exchange: Exchange, principal: Principal | None) -> tuple[bytes, Body]:
         request = exchange.request
-        # A page can POST any other type across origins, without asking first.
-        if request.headers.get("content-type", "").partition(";")[0].rstrip().lower() != "application/json":
-            raise Refusal(415, "the Content-Type must be application/json")
-        if request.headers.get("content-encoding", "identity").lower() != "identity":
-            raise Refusal(415, "a request cannot have a Content-Encoding", {"accept-encoding": "identity"})
+        check_content(request.headers)
         data = await exchange.read_body()
         body = decode_message(data)
         self._check_running()
@@ -245,7 +196,7 @@ class Endpoint:
 
     async def _post(self, exchange: Exchange, principal: Principal | None) -> None:
         headers = exchange.request.headers
-        takes_json, takes_events = _read_accept(headers.get("accept", ""))
+        takes_json, takes_events = read_accept(headers.get("accept", ""))
         if not takes_json and not takes_events:
             raise Refusal(406, "the Accept header must allow application/json or text/event-stream")
         if not self._streaming:
@@ -255,7 +206,7 @@ class Endpoint:
 
         if isinstance(body, Request | Notification) and self._is_stateless(body, headers):
             if isinstance(body, Notification):
-                self._read_version(headers)
+                read_version(headers)
                 await self._sessionless.notify(body, envelope)
                 await exchange.respond(202)
                 return
@@ -263,28 +214,30 @@ class Endpoint:
                 if self._streaming:
                     raise Refusal(406, "a subscription needs Accept: text/event-stream", id=body.id)
                 raise Refusal(404, "this server does not stream", code=METHOD_NOT_FOUND, id=body.id)
-            with _until_expiry(principal) if body.method == "subscriptions/listen" else _NO_LIMIT:
+            with until_expiry(principal) if body.method == "subscriptions/listen" else _NO_LIMIT:
                 await answer_stateless(
                     self._sessions, self._sessionless, exchange, body, envelope, takes_json, takes_events
                 )
         elif not self._streaming:
-            revision = self._read_version(headers, body) or WITHOUT_VERSION_HEADER
-            await _check_body(body, revision, None)
-            await self._reply(exchange, None, self._sessionless, body, envelope, True, False)
+            revision = read_version(headers, body) or WITHOUT_VERSION_HEADER
+            await check_body(body, revision, None)
+            await answer_post(self._sessions, exchange, None, self._sessionless, body, envelope, True, False)
         elif isinstance(body, Request) and body.method == "initialize":
-            await self._initialize(exchange, body, envelope, takes_json)
+            await initialize(self._sessions, exchange, body, envelope, takes_json, self._check_running)
         elif self._sessions.is_elsewhere(headers.get(SESSION_HEADER, "")):
             await self._forward(headers[SESSION_HEADER], exchange, principal, data)
         elif SESSION_HEADER in headers:
-            self._read_version(headers, body)
+            read_version(headers, body)
             session = self._sessions.find(headers[SESSION_HEADER], principal)
             self._sessions.hold(session, 0)
-            await _check_body(body, session.handler.revision, session)
-            await self._reply(exchange, session, session.handler, body, envelope, takes_json, takes_events)
+            await check_body(body, session.handler.revision, session)
+            await answer_post(
+                self._sessions, exchange, session, session.handler, body, envelope, takes_json, takes_events
+            )
         else:
-            await _check_body(body, None, None)
+            await check_body(body, None, None)
             reason = "the Mcp-Session-Id header is missing: send initialize first, or a stateless request"
-            raise Refusal(400, reason, id=_id_of(body))
+            raise Refusal(400, reason, id=id_of(body))
 
     def _is_stateless(self, message: Request | Notification, headers: dict[str, str]) -> bool:
         if message.method != "initialize":
@@ -299,59 +252,6 @@ class Endpoint:
                 return True
         return META_VERSION in read_meta(message)
 
-    @staticmethod
-    def _read_version(headers: dict[str, str], body: Body | None = None) -> Revision | None:
-        version = headers.get(VERSION_HEADER)
-        if version is None or version in REVISIONS:
-            return REVISIONS.get(version or "")
-        if isinstance(body, Request) and body.method == "initialize":
-            return None
-        reason = f"the MCP-Protocol-Version {excerpt(version, 40)!r} is none of {', '.join(REVISIONS)}"
-        raise Refusal(400, reason, id=None if body is None else _id_of(body))
-
-    async def _initialize(
-        self, exchange: Exchange, request: Request, envelope: Envelope, takes_json: bool
-    ) -> None:
-        session = Session(self._sessions, envelope.principal)
-        try:
-            reply = Reply(self._sessions, session, None)
-            await reply.dispatch(request, session.handler, envelope)
-            await reply.wait_answered()
-            self._check_running()
-            if session.handler.revision is not None and not reply.failed:
-                self._sessions.add(session, request.id)
-        finally:
-            if not session.id:
-                self._sessions.end(session)
-        headers = ((SESSION_HEADER, session.id),) if session.id else ()
-        await _send_body(exchange, reply.body, takes_json, headers)
-
-    async def _reply(
-        self,
-        exchange: Exchange,
-        session: Session | None,
-        handler: Peer,
-        body: Body,
-        envelope: Envelope,
-        takes_json: bool,
-        takes_events: bool,
-    ) -> None:
-        reply = Reply(self._sessions, session, exchange if takes_events else None)
-        try:
-            await reply.dispatch(body, handler, envelope)
-            reply.end_if_answered()
-            await reply.stream.wait_used()
-            if reply.stream.is_used:
-                await reply.stream.send_to(exchange)
-            elif reply.body is not None or (reply.had_requests and takes_events):
-                await _send_body(exchange, reply.body, takes_json)
-            else:
-                await exchange.respond(202)
-        finally:
-            reply.stream.detach(exchange)
-            if session is not None:
-                session.shelve(reply.stream)
-
     async def _serve_session(self, exchange: Exchange, principal: Principal | None) -> None:
         """GET and DELETE."""
         method, headers = exchange.request.method, exchange.request.headers
@@ -360,7 +260,7 @@ class Endpoint:
         if method not in ("GET", "DELETE"):
             raise Refusal(405, "the MCP endpoint takes GET, POST and DELETE", {"allow": "GET, POST, DELETE"})
         self._check_running()
-        self._read_version(headers)
+        read_version(headers)
         if self._sessions.is_elsewhere(headers[SESSION_HEADER]):
             await self._forward(headers[SESSION_HEADER], exchange, principal)
             return
@@ -368,27 +268,8 @@ class Endpoint:
         if method == "DELETE":
             self._sessions.end(session)
             await exchange.respond(200)
-            return
-        _check_takes_events(headers)
-        stream = session.stream
-        if last_event_id := headers.get("last-event-id"):
-            match = _EVENT_ID.fullmatch(last_event_id)
-            if match is None or match[1] not in session.streams:
-                raise Refusal(410, "the stream that Last-Event-ID names is unknown, or is no longer kept")
-            stream = session.streams[match[1]]
-            stream.rewind(int(match[2]))
-            if stream.is_drained:
-                await exchange.respond(204)  # tells an SSE client to stop coming back
-                return
-        elif session.handler.revision is not None and session.handler.revision.priming_events:
-            stream.prime()
-        self._sessions.hold(session, 1)
-        try:
-            with _until_expiry(principal):
-                await stream.send_to(exchange)
-        finally:
-            self._sessions.hold(session, -1)
-            session.shelve(stream)
+        else:
+            await send_stream(self._sessions, session, exchange, principal)
 
     async def _serve_legacy(self, exchange: Exchange, principal: Principal | None) -> None:
         """HTTP+SSE: a GET opens the session, which ends with it."""
@@ -399,15 +280,15 @@ class Endpoint:
                 await self._forward(ids[0], exchange, principal, data)
                 return
             session = self._sessions.find(ids[0], principal, legacy=True)
-            session.authorized.deadline = max(session.authorized.deadline, _expiry(principal))
-            await _check_body(body, session.handler.revision, session)
+            session.authorized.deadline = max(session.authorized.deadline, expiry(principal))
+            await check_body(body, session.handler.revision, session)
             await session.dispatch(body, session.handler, Envelope(request.headers, principal))
             await exchange.respond(202)
             return
         if request.method != "GET":
             reason = f"this path is for HTTP+SSE; Streamable HTTP is at {request.prefix + self.path or '/'}"
             raise Refusal(405, reason, {"allow": "GET"})
-        _check_takes_events(request.headers)
+        check_takes_events(request.headers)
         self._check_running()
         session = Session(self._sessions, principal, legacy=True)
         try:
@@ -415,33 +296,7 @@ class Endpoint:
             self._sessions.add(session)
             # Only a query, so that it resolves rightly behind any prefix.
             session.stream.add(f"?session_id={session.id}".encode(), "endpoint")
-            with _until_expiry(principal) as session.authorized:
+            with until_expiry(principal) as session.authorized:
                 await session.stream.send_to(exchange)
         finally:
             self._sessions.end(session)
-
-
-def _check_takes_events(headers: dict[str, str]) -> None:
-    if not _read_accept(headers.get("accept", ""))[1]:
-        raise Refusal(406, "the Accept header must allow text/event-stream")
-
-
-async def _check_body(body: Body, revision: Revision | None, session: Session | None) -> None:
-    if isinstance(body, list) and not (revision is not None and revision.batches):
-        raise Refusal(400, f"only a session on {WITHOUT_VERSION_HEADER.version} may send a batch")
-    if isinstance(body, BadMessage):
-        if body.kind == "reply" and session is not None:
-            await session.dispatch(body, session.handler)  # fails the question that it answers
-        raise Refusal(400, body.reason, code=body.code, id=body.refusal().id)
-
-
-async def _send_body(exchange: Exchange, body: bytes | None, takes_json: bool, headers: Headers = ()) -> None:
-    """A lone response, as the client takes it. A cancelled call has none, and gets an empty stream."""
-    if body is not None and takes_json:
-        await exchange.respond(200, JSON + headers, body)
-        return
-    stream = EventStream(exchange, 0)
-    if body is not None:
-        stream.add(body)
-    stream.end()
-    await stream.send_to(exchange, headers)

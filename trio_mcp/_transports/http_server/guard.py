@@ -1,12 +1,16 @@
 """What the `auth=` option of `serve_http` and `asgi_app` takes. `trio_mcp.auth` implements it."""
 
+import math
+import time
 from collections.abc import Collection
 from typing import Protocol
 
-from ..._rpc.interfaces import Principal
-from .exchange import HttpRequest, Refusal
+import trio
 
-__all__ = ["Guard", "HttpRequest", "Refusal"]
+from ..._rpc.interfaces import Principal
+from .exchange import HttpRequest
+
+_EXPIRY_GRACE = 30.0
 
 
 class Guard(Protocol):
@@ -28,3 +32,15 @@ class Guard(Protocol):
 
     def authorize(self, request: HttpRequest, principal: Principal, scopes: Collection[str]) -> None:
         """Raise a 403 `Refusal` unless `principal` has `scopes`. Not called when none are required."""
+
+
+def expiry(principal: Principal | None) -> float:
+    """When a stream that `principal` opened must end, on Trio's clock: soon after its token does."""
+    exp = principal and principal.claims.get("exp")
+    if not isinstance(exp, int | float):
+        return math.inf
+    return trio.current_time() + max(0, min(exp, 1e18) - time.time()) + _EXPIRY_GRACE
+
+
+def until_expiry(principal: Principal | None) -> trio.CancelScope:
+    return trio.CancelScope(deadline=expiry(principal))

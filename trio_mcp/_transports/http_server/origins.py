@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
 
+from ..._protocol.headers import TOKEN
 from ..._text import excerpt
 from .exchange import Headers, HttpRequest, Refusal
 
@@ -101,9 +102,7 @@ def foreign_origin(origin: str) -> Refusal:
 
 def preflight_headers(request: HttpRequest) -> Headers:
     # Echoed, since each tool may add Mcp-Param headers of its own.
-    asked = re.findall(
-        r"[\w!#$%&'*+.^`|~-]+", request.headers.get("access-control-request-headers", ""), re.A
-    )
+    asked = TOKEN.findall(request.headers.get("access-control-request-headers", ""))
     return (
         ("access-control-allow-methods", "GET, POST, DELETE"),
         ("access-control-allow-headers", ", ".join(asked)),

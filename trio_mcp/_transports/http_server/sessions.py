@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 import trio
 
-from ..._backplane.replica import Replicated
+from ..._backplane.replica import shared_replica
 from ..._errors import ConnectionLost, TransportError
 from ..._protocol.names import CHANGE_METHODS
 from ..._rpc.crowd import Crowd
@@ -52,9 +52,7 @@ class Sessions:
 
     def __init__(self, service: Service, nursery: trio.Nursery) -> None:
         self.service = service
-        self.replica = (
-            service._replica if isinstance(service, Replicated) and service._replica.shared else None
-        )
+        self.replica = shared_replica(service)
         self.limits = service.limits
         self.nursery = nursery
         self.in_flight = 0
