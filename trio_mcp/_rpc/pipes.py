@@ -1,9 +1,8 @@
 """Running a multiplexer over a `Pipe`, as a client or as a server."""
 
 import copy
-import math
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import trio
 
@@ -25,9 +24,10 @@ class PipeMultiplexer(Multiplexer):
     def __init__(self, pipe: Pipe, nursery: trio.Nursery, limits: Limits, report: Report | None) -> None:
         super().__init__(nursery, limits, report)
         self._pipe = pipe
-        # Bounded by `_queued`, which counts bytes, newlines included.
-        self._outbox, self._to_write = trio.open_memory_channel[bytes](math.inf)
-        self._queued = 0
+        # The channel hands the writer a batch, which grows until the writer takes it.
+        self._outbox, self._to_write = trio.open_memory_channel[list[bytes]](1)
+        self._batch: list[bytes] = []
+        self._queued = 0  # bytes, newlines included, in the batch and being written
         self._written = trio.lowlevel.ParkingLot()
         self._write_error: ConnectionLost | None = None
 
@@ -56,16 +56,16 @@ class PipeMultiplexer(Multiplexer):
 
     def _queue(self, frame: bytes) -> None:
         self._queued += len(frame) + 1
-        self._outbox.send_nowait(frame)
+        self._batch.append(frame)
+        if len(self._batch) == 1:
+            self._outbox.send_nowait(self._batch)
 
     async def write(self) -> ConnectionLost:
         """Write what is queued, until the pipe breaks."""
         try:
             while True:
-                frames = [await self._to_write.receive()]
-                with suppress(trio.WouldBlock):
-                    while True:
-                        frames.append(self._to_write.receive_nowait())
+                frames = await self._to_write.receive()
+                self._batch = []
                 await self._pipe.send(frames)
                 self._queued -= sum(map(len, frames)) + len(frames)
                 del frames

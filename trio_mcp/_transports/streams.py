@@ -18,7 +18,7 @@ if sys.platform == "linux":
     import fcntl
 
 _READ_SIZE = 65536
-_LARGE_READ_SIZE = 1024 * 1024
+_LARGE_READ_SIZE = 256 * 1024
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import trio
 
 READ_SIZE = 65536
-_LARGEST_READ = 1024 * 1024
+_LARGEST_READ = 256 * 1024
 BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
