@@ -39,8 +39,8 @@ _HOMES = {
     "Server": "_server.server",
     "Stdio": "_transports.child",
     "serve_http": "_transports.http_server.host",
-    "Http": "_transports.http.targets",
-    "Sse": "_transports.http.targets",
+    "Http": "_transports.http_client.targets",
+    "Sse": "_transports.http_client.targets",
     "serve_stdio": "_transports.stdio",
     "serve_stream": "_transports.streams",
 }
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from ._server.middleware import ServerRequest
     from ._server.server import Server
     from ._transports.child import Stdio
-    from ._transports.http.targets import Http, Sse
+    from ._transports.http_client.targets import Http, Sse
     from ._transports.http_server.host import HttpAddress, serve_http
     from ._transports.stdio import serve_stdio
     from ._transports.streams import serve_stream

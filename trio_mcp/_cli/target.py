@@ -60,7 +60,7 @@ class Target:
                 found = self._from_config(self.config, rest[0] if rest else None)
                 self._named = shlex.join(["--config", self.config, rest.pop(0)])
             elif rest and "://" in rest[0].partition("=")[0]:
-                from .._transports.http.targets import Http
+                from .._transports.http_client.targets import Http
 
                 found = Http(rest.pop(0))
                 self._named = shlex.quote(found.url) if safe_url(found.url) == found.url else "URL"

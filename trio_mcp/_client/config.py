@@ -17,7 +17,7 @@ import msgspec
 from .._errors import ConfigError
 from .._text import excerpt
 from .._transports.child import Stdio
-from .._transports.http.targets import Http, Sse
+from .._transports.http_client.targets import Http, Sse
 
 logger = logging.getLogger("trio_mcp")
 

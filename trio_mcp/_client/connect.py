@@ -119,7 +119,7 @@ def as_transport(target: Target) -> Transport:
         case trio.abc.Stream():
             return StreamTransport(target)
         case str() if "://" in target.partition(" ")[0]:
-            from .._transports.http.targets import Http
+            from .._transports.http_client.targets import Http
 
             return Http(target)
         case str():

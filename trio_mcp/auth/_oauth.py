@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from .._errors import TransportError
 from .._rpc.limits import Limits
 from .._rpc.tasks import call_back
-from .._transports.http.client_sender import POST, Sender
-from .._transports.http.targets import Http
+from .._transports.http_client.sender import POST, Sender
+from .._transports.http_client.targets import Http
 from ._addresses import shown
 from ._challenges import Challenge, words
 from ._discovery import IssuerMetadata

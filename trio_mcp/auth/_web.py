@@ -12,8 +12,8 @@ from msgspec import Struct
 from .._errors import ProtocolError
 from .._protocol.lenient import read
 from .._protocol.statuses import is_outage
-from .._transports.http.client_reply import Reply, failure
-from .._transports.http.targets import library_of
+from .._transports.http_client.reply import Reply, failure
+from .._transports.http_client.targets import library_of
 from ._addresses import AddressGuard, parse_url, shown
 from ._errors import AuthError
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ..http.sockets import BROKEN, READ_SIZE, Socket
+from ..sockets import BROKEN, READ_SIZE, Socket
 from .exchange import Exchange, Headers, HttpRequest, Refusal, too_slow
 from .request_parser import RequestParser
 

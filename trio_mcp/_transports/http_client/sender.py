@@ -12,8 +12,8 @@ from ..._errors import TransportError
 from ..._rpc.limits import Limits
 from ..._text import excerpt, safe_url
 from ..._version import __version__
-from .client_reply import Reply, failure
 from .pool import Pool
+from .reply import Reply, failure
 from .targets import HttpTarget, checked_headers, library_of
 
 POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}

@@ -16,7 +16,7 @@ import h11
 import httpx
 import trio
 
-from .sockets import BROKEN, READ_SIZE, Socket
+from ..sockets import BROKEN, READ_SIZE, Socket
 
 _MAX_HEAD = 100 * 1024  # as in httpcore
 _MAX_IDLE = 256

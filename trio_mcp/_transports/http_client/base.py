@@ -19,8 +19,8 @@ from ..._rpc.limits import Limits
 from ..._rpc.multiplexer import Multiplexer
 from ..._rpc.tasks import backoff, open_background
 from ..._wire.jsonrpc import RequestId, Response, decode_message, encode_message
-from .client_reply import Reply, is_transient
-from .client_sender import POST, Sender
+from .reply import Reply, is_transient
+from .sender import POST, Sender
 from .targets import HttpTarget, checked_headers
 
 logger = logging.getLogger("trio_mcp")

@@ -34,10 +34,10 @@ from ..._wire.jsonrpc import (
     encode_message,
 )
 from ..._wire.sse import Event, SseParser
-from .client_base import Errand, HttpConnection, error_in
-from .client_reply import Reply, describe, is_transient
-from .client_sender import GET, POST, Sender
-from .client_sse import SseConnection, error_event
+from .base import Errand, HttpConnection, error_in
+from .reply import Reply, describe, is_transient
+from .sender import GET, POST, Sender
+from .sse import SseConnection, error_event
 
 logger = logging.getLogger("trio_mcp")
 

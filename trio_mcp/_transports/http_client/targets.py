@@ -11,7 +11,7 @@ from ..._protocol.headers import TOKEN
 from ..._rpc.interfaces import Connection, Peer, Report, Transport
 from ..._rpc.limits import Limits
 from ..._text import excerpt, safe_url
-from .client_tls import Certificate, Path, Tls
+from .tls import Certificate, Path, Tls
 
 _NOT_HEADER_TEXT = re.compile(r"[^\t -~]")
 
@@ -114,7 +114,7 @@ class Http(HttpTarget):
     def connect(
         self, handler: Peer, limits: Limits, report: Report
     ) -> AbstractAsyncContextManager[Connection]:
-        from .client import StreamableConnection
+        from .streamable import StreamableConnection
 
         return StreamableConnection.connect(self, handler, limits, report)
 
@@ -125,6 +125,6 @@ class Sse(HttpTarget):
     def connect(
         self, handler: Peer, limits: Limits, report: Report
     ) -> AbstractAsyncContextManager[Connection]:
-        from .client_sse import SseConnection
+        from .sse import SseConnection
 
         return SseConnection.connect(self, handler, limits, report)

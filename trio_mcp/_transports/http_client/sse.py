@@ -11,9 +11,9 @@ from ..._rpc.tasks import backoff, open_nursery
 from ..._text import excerpt
 from ..._wire.jsonrpc import BadMessage, Response, decode_message
 from ..._wire.sse import Event, SseParser
-from .client_base import Errand, HttpConnection
-from .client_reply import Reply, describe, is_transient
-from .client_sender import GET
+from .base import Errand, HttpConnection
+from .reply import Reply, describe, is_transient
+from .sender import GET
 
 _ATTEMPTS = 5
 _GRACE = 1.0
