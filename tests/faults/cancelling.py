@@ -18,7 +18,16 @@ CASES = [
     if (transport, victim) not in UNREACHABLE
 ]
 # What an open session may keep, within its bounds: idle connections, and streams that can be resumed.
-KEPT = ("descriptors", "_Line", "Socket", "_Origin", "EventStream", "Session.streams", "_Shelf")
+KEPT = (
+    "descriptors",
+    "_Line",
+    "Socket",
+    "ResponseParser",
+    "_Origin",
+    "EventStream",
+    "Session.streams",
+    "_Shelf",
+)
 
 
 class Trigger(trio.abc.Instrument):

@@ -82,7 +82,7 @@ async def test_a_body_cut_short(kind, headers):
         await exchange.start(headers=headers)
         await exchange.write(b'{"jsonrpc":')
 
-    assert "without sending complete message body" in str(await outcome(kind, script))
+    assert "closed the connection before the complete body" in str(await outcome(kind, script))
 
 
 @ERAS
@@ -103,7 +103,7 @@ async def test_a_refusal_whose_body_never_ends():
 
 async def test_a_peer_that_is_not_http():
     error = await outcome("stateless", lambda exchange: exchange.stream.send_all(b"SSH-2.0-x\r\n\r\n"))
-    assert "illegal status line" in str(error)
+    assert "the response is not valid HTTP" in str(error)
 
 
 @pytest.mark.parametrize(

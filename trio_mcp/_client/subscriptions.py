@@ -7,6 +7,7 @@ import trio
 
 from .._errors import HttpStatusError, McpError, RemoteError, Undelivered
 from .._protocol.events import Change, SubscriptionFilter, changes_in, is_within
+from .._protocol.statuses import CREDENTIALS_REFUSED
 from .._rpc.tasks import STABLE_AFTER, backoff
 from .._wire.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from .link import Link
@@ -118,5 +119,5 @@ class Subscription:
 
 def _is_final(error: McpError) -> bool:
     if isinstance(error, HttpStatusError):
-        return error.status in (401, 403)
+        return error.status in CREDENTIALS_REFUSED
     return isinstance(error, RemoteError) and error.code in (METHOD_NOT_FOUND, INVALID_PARAMS)

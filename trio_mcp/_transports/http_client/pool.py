@@ -1,4 +1,4 @@
-"""httpx's default transport here: HTTP/1.1 keep-alive connections on Trio and h11.
+"""httpx's default transport here: HTTP/1.1 keep-alive connections on Trio.
 
 A request takes the newest idle connection or opens one, so it never waits behind a long stream.
 Nothing is ever sent a second time.
@@ -12,13 +12,12 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
-import h11
 import httpx
 import trio
 
 from ..sockets import BROKEN, READ_SIZE, Socket
+from .messages import ResponseParser, write_head
 
-_MAX_HEAD = 100 * 1024  # as in httpcore
 _MAX_IDLE = 256
 # Node and uvicorn close after 5 s, and a request that crosses the close cannot be sent again.
 _IDLE_SECONDS = 4.0
@@ -43,47 +42,30 @@ class _Line:
             self.peer = stream.socket.getpeername()[0]
         self.raw = Socket(socket.socket(fileno=stream.socket.detach()))
         self.stream: trio.abc.Stream = self.raw
-        self.http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD)
+        self.response = ResponseParser()
+        self.broken = False
         self.expiry = 0.0
 
-    async def start(self, request: httpx.Request) -> h11.Response:
-        send = self.http.send
+    async def start(self, request: httpx.Request) -> None:
+        """Send `request`, and wait for the head of its response."""
+        body = await request.aread()
+        head = write_head(request)
+        self.response.expect(request.method)
         try:
-            head = h11.Request(
-                method=request.method, target=request.url.raw_path, headers=request.headers.raw
-            )
-            body = await request.aread()
-            pieces = [send(head), *(self.http.send_with_data_passthrough(h11.Data(body)) or ())]
-            pieces.append(send(h11.EndOfMessage()))
-        except h11.LocalProtocolError:
-            # h11's message would quote the header.
-            raise httpx.LocalProtocolError("a header holds characters that HTTP does not allow") from None
-        try:
-            for piece in filter(None, pieces) if len(body) > READ_SIZE else [b"".join(pieces)]:
+            for piece in (head, body) if len(body) > READ_SIZE else (head + body,):
                 await self.stream.send_all(piece)
         except _BROKEN:
             # A server that refuses a large body may have said why before it closed.
-            self.http.send_failed()
-        while True:
+            self.broken = True
+        while not self.response.status:
             await self.receive()
-            while (event := self.next_event()) is not h11.NEED_DATA:
-                if type(event) is h11.Response:
-                    return event
 
     async def receive(self) -> None:
         try:
             data = await self.stream.receive_some()
         except _BROKEN as error:
             raise httpx.ReadError(_cause(error)) from error
-        if not data and self.http.their_state is h11.SEND_RESPONSE:
-            raise httpx.RemoteProtocolError("the server closed the connection without answering")
-        self.http.receive_data(bytes(data))
-
-    def next_event(self) -> object:
-        try:
-            return self.http.next_event()
-        except h11.RemoteProtocolError as error:
-            raise httpx.RemoteProtocolError(str(error)) from None
+        self.response.feed(bytes(data))
 
 
 class Body(httpx.AsyncByteStream):
@@ -95,24 +77,19 @@ class Body(httpx.AsyncByteStream):
         self._room = limit
         self._pieces: list[bytes] = []
         self._error: httpx.TransportError | None = None
-        self._parse(line)
+        self._take(line)
 
     @property
     def arrived(self) -> bool:
         """Reading the rest will not wait."""
         return self._line is None
 
-    def _parse(self, line: _Line) -> None:
-        try:
-            while type(event := line.next_event()) is h11.Data:
-                self._pieces.append(event.data)
-                self._room -= len(event.data)
-        except httpx.TransportError as error:
-            self._abort(error)
-            return
+    def _take(self, line: _Line) -> None:
+        self._pieces, line.response.pieces = line.response.pieces, []
+        self._room -= sum(map(len, self._pieces))
         if self._room < 0:
             self._abort(httpx.ReadError("the body of the refusal is larger than max_message_size"))
-        elif event is not h11.NEED_DATA:
+        elif line.response.complete:
             self._line = None
             self._origin.release(line)
 
@@ -123,8 +100,12 @@ class Body(httpx.AsyncByteStream):
         while not self._pieces:
             if (line := self._line) is None:
                 raise self._error or StopAsyncIteration
-            await line.receive()
-            self._parse(line)
+            try:
+                await line.receive()
+            except httpx.TransportError as error:
+                self._abort(error)
+            else:
+                self._take(line)
         data = b"".join(self._pieces)
         self._pieces.clear()
         return data
@@ -154,21 +135,20 @@ class _Origin(httpx.AsyncBaseTransport):
         await trio.lowlevel.checkpoint_if_cancelled()
         line = self._reuse() or await self._connect()
         try:
-            head = await line.start(request)
+            await line.start(request)
         except BaseException:
             self.discard(line)
             raise
+        head = line.response
         # httpx reads a refusal whole before an auth flow tries again.
-        body = Body(line, self, math.inf if head.status_code < 300 else self._max_size)
+        body = Body(line, self, math.inf if head.status < 300 else self._max_size)
         extensions = {
-            "http_version": b"HTTP/" + head.http_version,
+            "http_version": b"HTTP/" + head.version,
             "reason_phrase": head.reason,
             BODY: body,
             "trio_mcp.peer": line.peer,
         }
-        return httpx.Response(
-            head.status_code, headers=head.headers.raw_items(), stream=body, extensions=extensions
-        )
+        return httpx.Response(head.status, headers=head.headers, stream=body, extensions=extensions)
 
     def _reuse(self) -> _Line | None:
         while self._idle:
@@ -198,9 +178,8 @@ class _Origin(httpx.AsyncBaseTransport):
         return line
 
     def release(self, line: _Line) -> None:
-        http, now = line.http, trio.current_time()
-        if http.our_state is h11.DONE and http.their_state is h11.DONE and not any(http.trailing_data):
-            http.start_next_cycle()
+        if line.response.reusable and not line.broken:
+            now = trio.current_time()
             line.expiry = now + _IDLE_SECONDS
             self._idle.append(line)
             while len(self._idle) > _MAX_IDLE or self._idle[0].expiry < now:
