@@ -57,9 +57,8 @@ class Handshake(Era):
             self.line.callbacks.report(error)
 
     async def request(self, call: Call, method: str, params: JsonObject) -> Raw:
-        return await self.line.exchange(
-            call, method, params, Envelope(call.headers) if call.headers else BARE
-        )
+        envelope = Envelope(call.headers) if call.headers else BARE
+        return await self.line.exchange(call, method, params, envelope, {})
 
     async def _ask(self, method: str, params: JsonObject) -> Raw:
         with Call(method, self.line.settings.timeout) as call:

@@ -129,10 +129,15 @@ class Line:
         self.connection = connection
         self._request = traced(connection.request, "CLIENT")
 
-    async def exchange(self, call: Call, method: str, params: JsonObject, envelope: Envelope) -> Raw:
+    async def exchange(
+        self, call: Call, method: str, params: JsonObject, envelope: Envelope, meta: JsonObject
+    ) -> Raw:
+        """`meta` is added to any `_meta` that `params` has."""
         id = next(self._ids)
         if call.wants_progress:
-            params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": id}}
+            meta = {**meta, "progressToken": id}
+        if meta:
+            params = {**params, "_meta": params["_meta"] | meta if params.get("_meta") else meta}
         request = Request(id, method, self.encode(params))
         call.line = self
         self._calls[id] = call

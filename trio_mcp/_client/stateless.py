@@ -91,11 +91,10 @@ class Stateless(Era):
         return result.supported_versions
 
     async def request(self, call: Call, method: str, params: JsonObject) -> Raw | Task:
-        meta = params.get("_meta")
-        params = sent = {**params, "_meta": meta | self._meta if meta else self._meta}
+        sent = params
         envelope = self._envelope(method, params, call.headers)
         for round in range(1, _MAX_ROUNDS + 1):
-            raw = await self.line.exchange(call, method, sent, envelope)
+            raw = await self.line.exchange(call, method, sent, envelope, self._meta)
             kind = read(raw, _Kind, "result").result_type
             if kind is None or kind == "complete":
                 return raw

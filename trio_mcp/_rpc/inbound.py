@@ -70,15 +70,14 @@ class Inbound:
     """The requests of one peer that are being answered."""
 
     def __init__(self) -> None:
-        self._scopes: dict[RequestId, trio.CancelScope] = {}
-        # Those whose id a careless peer has used again meanwhile.
-        self._shadowed: set[trio.CancelScope] = set()
+        # A careless peer may use an id again, so not every scope can be reached by one.
+        self._by_id: dict[RequestId, trio.CancelScope] = {}
+        self._uncancelled: set[trio.CancelScope] = set()
 
     def admit(self, request: Request) -> trio.CancelScope:
         """Call this in the order of arrival, so that a cancellation cannot overtake its request."""
-        if request.id in self._scopes:
-            self._shadowed.add(self._scopes[request.id])
-        scope = self._scopes[request.id] = trio.CancelScope()
+        scope = self._by_id[request.id] = trio.CancelScope()
+        self._uncancelled.add(scope)
         return scope
 
     async def run(
@@ -86,20 +85,20 @@ class Inbound:
     ) -> Response | None:
         """Answer an admitted request. None if it was cancelled, for then no response may be sent."""
         try:
-            with scope:
-                if not scope.cancel_called:
+            if scope in self._uncancelled:
+                with scope:
                     response = await answer(handler, request, back, envelope)
+            return response if scope in self._uncancelled else None
         finally:
-            if self._scopes.get(request.id) is scope:
-                del self._scopes[request.id]
-            else:
-                self._shadowed.remove(scope)
-        return None if scope.cancel_called else response
+            self._uncancelled.discard(scope)
+            if self._by_id.get(request.id) is scope:
+                del self._by_id[request.id]
 
     def cancel(self, id: RequestId | None) -> None:
-        if id in self._scopes:
-            self._scopes[id].cancel()
+        if id in self._by_id:
+            self._uncancelled.discard(self._by_id[id])
+            self._by_id[id].cancel()
 
     def cancel_all(self) -> None:
-        for scope in (*self._scopes.values(), *self._shadowed):
-            scope.cancel()
+        while self._uncancelled:
+            self._uncancelled.pop().cancel()
