@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import multiprocessing
+import os
 import shutil
 import sys
 import tempfile
@@ -36,6 +37,8 @@ def fuzz(name, seconds, folder):
     quoted = ("".join(f"\\x{byte:02x}" for byte in word) for word in target.WORDS)
     words.write_text("".join(f'"{word}"\n' for word in quoted) + '"0"\n')
     options = [f"-max_total_time={seconds}", f"-dict={words}", f"-artifact_prefix={folder}/", "-verbosity=0"]
+    if os.environ.get("CI"):
+        options.append("-seed=1")
     atheris.Setup([name, str(corpus), *options, *BOUNDS, "-print_final_stats=1"], check)
     atheris.Fuzz()
 

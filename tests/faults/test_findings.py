@@ -30,6 +30,8 @@ def test_each_fuzz_target_holds_for_its_seeds(name):
         (b"GET  / HTTP/1.0\r\n\r\n", 400),
         (b"GET /  HTTP/1.0\r\n\r\n", 400),
         (b"GET / RTSP/1.0\r\n\r\n", 400),
+        (b"POST *mcp?a=http://b/ HTTP/1.0\r\n\r\n", 400),
+        (b"POST *://b/mcp HTTP/1.0\r\n\r\n", 400),
         (b"SOURCE / ICE/1.0\r\n\r\n", 400),
     ],
 )

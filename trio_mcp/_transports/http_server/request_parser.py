@@ -179,8 +179,11 @@ class RequestParser:
         self.keep_alive = head.keep_alive and is_current
 
         path, _, query = head.target.decode("latin-1").partition("?")
-        if not path.startswith("/") and "://" in path:
+        if not path.startswith("/") and head.target != b"*":
             # The form that proxies are sent. Its host overrides the header.
-            headers["host"], _, rest = path.partition("://")[2].partition("/")
+            scheme, _, rest = path.partition("://")
+            if not (rest and scheme.lower() in ("http", "https")):
+                raise Refusal(400, "malformed HTTP request: its target is neither a path nor an HTTP URL")
+            headers["host"], _, rest = rest.partition("/")
             path = "/" + rest
         return HttpRequest(method.decode(), unquote(path), query, headers)
