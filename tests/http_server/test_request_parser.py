@@ -5,27 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trio_mcp import Limits
-from trio_mcp._transports.http_server.exchange import Refusal, join_headers
+from fuzz.targets.http import LIMITS, parse
+from trio_mcp._transports.http_server.exchange import join_headers
 from trio_mcp._transports.http_server.request_parser import RequestParser
 
-LIMITS = Limits(max_header_size=400, max_message_size=200)
 POST = b"POST /mcp HTTP/1.1\r\nHost: a\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
-
-
-def parse(pieces):
-    """Each whole request, then the status of the refusal if there is one."""
-    parser, found, head = RequestParser(LIMITS), [], None
-    try:
-        for piece in pieces:
-            parser.feed(piece)
-            while (head := head or parser.head()) and (body := parser.body()) is not None:
-                found.append((head.method, head.headers, body))
-                head = None
-    except Refusal as refusal:
-        found.append(refusal.status)
-    return found
 
 
 def parse_both_ways(data):
